@@ -1,0 +1,3 @@
+module github.com/batch/batch
+
+go 1.25

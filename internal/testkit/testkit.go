@@ -1,0 +1,173 @@
+// Package testkit holds what the tests of this module share.
+package testkit
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"math/rand/v2"
+	"runtime"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+// ErrBoom is an error that only the tests produce.
+var ErrBoom = errors.New("boom")
+
+// Broken is an error whose methods panic.
+var Broken error = (*fs.PathError)(nil)
+
+// Ints returns 0, 1, ... n-1.
+func Ints(n int) []int {
+	s := make([]int, n)
+	for i := range s {
+		s[i] = i
+	}
+	return s
+}
+
+// Bubble runs f as a subtest on a fake clock.
+func Bubble(t *testing.T, name string, f func(*testing.T)) {
+	t.Run(name, func(t *testing.T) { synctest.Test(t, f) })
+}
+
+// Sleep waits for d, or returns the error of ctx as soon as that is done.
+func Sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Jitter gives up the processor a random, small number of times.
+func Jitter(rng *rand.Rand) {
+	for range rng.IntN(4) {
+		runtime.Gosched()
+	}
+}
+
+// Goroutine returns the number of the calling goroutine.
+func Goroutine() string {
+	buf := make([]byte, 64)
+	return strings.Fields(string(buf[:runtime.Stack(buf, false)]))[1]
+}
+
+// Recovered calls f and returns what it panicked with, or nil.
+func Recovered(f func()) (value any) {
+	defer func() { value = recover() }()
+	f()
+	return nil
+}
+
+// LiveHeap returns the number of bytes that survive a collection.
+func LiveHeap() int64 {
+	runtime.GC()
+	var m runtime.MemStats
+	runtime.ReadMemStats(&m)
+	return int64(m.HeapAlloc)
+}
+
+// Equal fails the test unless got is want.
+func Equal[T comparable](t testing.TB, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s = %v, want %v", what, got, want)
+	}
+}
+
+// Is fails the test unless err matches every target.
+func Is(t testing.TB, err error, targets ...error) {
+	t.Helper()
+	for _, target := range targets {
+		if !errors.Is(err, target) {
+			t.Errorf("error %v does not match %v", err, target)
+		}
+	}
+}
+
+// IsNot fails the test if err matches any target.
+func IsNot(t testing.TB, err error, targets ...error) {
+	t.Helper()
+	for _, target := range targets {
+		if errors.Is(err, target) {
+			t.Errorf("error %v matches %v", err, target)
+		}
+	}
+}
+
+// As returns the E in err, and ends the test if there is none.
+func As[E error](t testing.TB, err error) (e E) {
+	t.Helper()
+	if !errors.As(err, &e) {
+		t.Fatalf("error %v holds no %T", err, e)
+	}
+	return e
+}
+
+// A Gauge counts calls, and how many of them overlap.
+type Gauge struct {
+	mu               sync.Mutex
+	now, peak, calls int
+}
+
+// Enter notes the start of a call. Use it as in: defer g.Enter()().
+func (g *Gauge) Enter() (leave func()) {
+	g.add(1, 1)
+	return func() { g.add(-1, 0) }
+}
+
+func (g *Gauge) add(now, calls int) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.now += now
+	g.calls += calls
+	g.peak = max(g.peak, g.now)
+}
+
+func (g *Gauge) read(field *int) int {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return *field
+}
+
+// Now returns the number of calls in progress.
+func (g *Gauge) Now() int { return g.read(&g.now) }
+
+// Peak returns the most calls that were in progress at once.
+func (g *Gauge) Peak() int { return g.read(&g.peak) }
+
+// Calls returns the number of calls that have started.
+func (g *Gauge) Calls() int { return g.read(&g.calls) }
+
+// Lagging is a context whose cancellation never reaches the contexts derived
+// from it. It holds open the moment, otherwise too short to test, at which a
+// context is done and its children are not yet.
+type Lagging struct {
+	context.Context
+	mu    sync.Mutex
+	links int
+}
+
+// Value hides the inner context, so that package context calls AfterFunc.
+func (*Lagging) Value(any) any { return nil }
+
+// AfterFunc counts a registration, and never calls it.
+func (c *Lagging) AfterFunc(func()) (stop func() bool) {
+	c.link(1)
+	return sync.OnceValue(func() bool { c.link(-1); return true })
+}
+
+// Links returns the number of registrations that have not been stopped.
+func (c *Lagging) Links() int { return c.link(0) }
+
+func (c *Lagging) link(delta int) int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.links += delta
+	return c.links
+}
