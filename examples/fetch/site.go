@@ -1,0 +1,62 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync"
+	"time"
+)
+
+// A site is a slow server on loopback that keeps track of its load.
+type site struct {
+	server *httptest.Server
+
+	mu           sync.Mutex // guards the rest
+	active, peak int
+	busy         time.Duration // summed over all requests
+}
+
+func newSite() *site {
+	s := &site{}
+	s.server = httptest.NewServer(s)
+	return s
+}
+
+func (s *site) urls() []string {
+	urls := make([]string, 36)
+	for i := range urls {
+		urls[i] = fmt.Sprintf("%s/page/%02d", s.server.URL, i+1)
+	}
+	return urls
+}
+
+func (s *site) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	s.mu.Lock()
+	s.active++
+	s.peak = max(s.peak, s.active)
+	s.mu.Unlock()
+
+	start := time.Now()
+	select {
+	case <-time.After(50*time.Millisecond + rand.N(100*time.Millisecond)):
+	case <-r.Context().Done():
+	}
+
+	s.mu.Lock()
+	s.active--
+	s.busy += time.Since(start)
+	s.mu.Unlock()
+
+	io.WriteString(w, strings.Repeat("words ", 100+rand.N(900)))
+}
+
+// close shuts the site down and describes the load that it saw.
+func (s *site) close() string {
+	s.server.Close() // waits for every handler
+	return fmt.Sprintf("one by one would take %v; the server saw a peak of %d at once",
+		s.busy.Round(time.Millisecond), s.peak)
+}
