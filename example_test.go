@@ -4,8 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"maps"
+	"math"
+	"net/http"
+	"net/http/httptest"
+	"slices"
 	"strconv"
+	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/batch/batch"
 )
@@ -29,6 +37,130 @@ func ExampleMap() {
 	// Output:
 	// [75 0 120] <nil>
 	// batch: item 1: not found
+}
+
+// After a failure, run again only what did not succeed.
+func ExampleErrorAt_rerun() {
+	var hiccup atomic.Bool
+	hiccup.Store(true)
+	send := func(_ context.Context, to string) error {
+		if to == "sales" && hiccup.Swap(false) {
+			return errors.New("mailbox busy")
+		}
+		return nil
+	}
+
+	pending := []string{"billing", "sales", "support"}
+	for round := 1; round <= 3 && len(pending) > 0; round++ {
+		err := batch.ForEach(context.Background(), 1, pending, send)
+		var rest []string
+		for i, to := range pending {
+			if batch.ErrorAt(err, i) != nil {
+				rest = append(rest, to)
+			}
+		}
+		pending = rest
+		fmt.Println("left after round", round, pending)
+	}
+	// Output:
+	// left after round 1 [sales support]
+	// left after round 2 []
+}
+
+// To use the index, map over the indexes.
+func ExampleMap_index() {
+	chunks := []string{"GIF8", "9a", ";"}
+	indexes := make([]int, len(chunks))
+	for i := range indexes {
+		indexes[i] = i
+	}
+	fmt.Println(batch.Map(context.Background(), 2, indexes, func(_ context.Context, i int) (string, error) {
+		return fmt.Sprintf("part%d=%s", i+1, chunks[i]), nil
+	}))
+	// Output: [part1=GIF8 part2=9a part3=;] <nil>
+}
+
+// To work on a Go map, map over its keys. The calls may read the map, but only
+// the caller writes to one.
+func ExampleMap_goMap() {
+	settings := map[string]string{"port": "8080", "workers": "4"}
+	keys := slices.Sorted(maps.Keys(settings))
+	values, err := batch.Map(context.Background(), 2, keys, func(ctx context.Context, key string) (int, error) {
+		return parse(ctx, settings[key])
+	})
+
+	parsed := map[string]int{}
+	for i, key := range keys {
+		parsed[key] = values[i]
+	}
+	fmt.Println(parsed, err)
+	// Output: map[port:8080 workers:4] <nil>
+}
+
+// To filter, map to a bool.
+func ExampleMap_filter() {
+	hosts := []string{"db-1", "web-1", "db-2"}
+	up, err := batch.Map(context.Background(), 2, hosts, func(_ context.Context, host string) (bool, error) {
+		return strings.HasPrefix(host, "db"), nil // stands for a health check
+	})
+
+	var healthy []string
+	for i, host := range hosts {
+		if up[i] {
+			healthy = append(healthy, host)
+		}
+	}
+	fmt.Println(healthy, err)
+	// Output: [db-1 db-2] <nil>
+}
+
+// To hand out an item costs tens of nanoseconds. If the work costs less than
+// that, hand it out in chunks.
+func ExampleMap_chunks() {
+	readings := slices.Repeat([]int{1, 2, 3, 4}, 2500)
+	chunks := slices.Collect(slices.Chunk(readings, 4000))
+	fmt.Println(batch.Map(context.Background(), 2, chunks, func(_ context.Context, chunk []int) (sum int, _ error) {
+		for _, n := range chunk {
+			sum += n
+		}
+		return sum, nil
+	}))
+	// Output: [10000 10000 5000] <nil>
+}
+
+func ExampleMap_noLimit() {
+	fmt.Println(batch.Map(context.Background(), math.MaxInt, []string{"1", "2", "3"}, parse))
+	// Output: [1 2 3] <nil>
+}
+
+// errors.Is matches any failure, so it cannot tell whether the run timed out or
+// only one of its items. Cause can.
+func ExampleError_whoseTimeout() {
+	hang := func(ctx context.Context, _ string) error {
+		<-ctx.Done()
+		return ctx.Err()
+	}
+	explain := func(err error) {
+		var run *batch.Error
+		if !errors.As(err, &run) || !errors.Is(run.Cause, context.DeadlineExceeded) {
+			return
+		}
+		if item, ok := run.Cause.(*batch.ItemError); ok {
+			fmt.Println("item", item.Index, "timed out")
+		} else {
+			fmt.Println("the run timed out")
+		}
+	}
+
+	jobs := []string{"report"}
+	explain(batch.ForEach(context.Background(), 2, jobs, hang, batch.WithTimeout(time.Millisecond)))
+
+	ctx, cancel := context.WithTimeout(context.Background(), time.Millisecond)
+	defer cancel()
+	explain(batch.ForEach(ctx, 2, jobs, hang, batch.WithTimeout(time.Hour)))
+	// Output:
+	// item 0 timed out
+	// the run timed out
 }
 
 func ExampleForEach() {
@@ -113,4 +245,153 @@ func ExampleWithProgress() {
 	// 2 of 3
 	// 3 of 3
 	// <nil>
+}
+
+// Put up with some failures, but stop after ten. The calls that are in flight
+// at that moment may add a few.
+func ExampleWithProgress_stopAfterTenFailures() {
+	ctx, cancel := context.WithCancelCause(context.Background())
+	defer cancel(nil)
+
+	rows := slices.Repeat([]string{"1", "oops"}, 500)
+	_, err := batch.Map(ctx, 4, rows, parse, batch.ContinueOnError(),
+		batch.WithProgress(func(p batch.Progress) {
+			if p.Failed == 10 {
+				cancel(errors.New("too many bad rows"))
+			}
+		}))
+
+	var run *batch.Error
+	if errors.As(err, &run) {
+		fmt.Println(run.Cause)
+		fmt.Println("last row:", batch.ErrorAt(err, len(rows)-1))
+	}
+	// Output:
+	// context canceled: too many bad rows
+	// last row: not started
+}
+
+// A statusError is a response other than 200.
+type statusError struct {
+	code       int
+	retryAfter string
+}
+
+func (e *statusError) Error() string { return http.StatusText(e.code) }
+
+func get(ctx context.Context, url string) (string, error) {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return "", err
+	}
+	resp, err := http.DefaultClient.Do(req)
+	if err != nil {
+		return "", err
+	}
+	defer resp.Body.Close()
+	if resp.StatusCode != http.StatusOK {
+		return "", &statusError{resp.StatusCode, resp.Header.Get("Retry-After")}
+	}
+	body, err := io.ReadAll(resp.Body)
+	return string(body), err
+}
+
+// Retry only what is worth retrying, and not before the server says so.
+func ExampleWithRetry() {
+	var requests atomic.Int64
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch n := requests.Add(1); {
+		case r.URL.Path == "/gone":
+			w.WriteHeader(http.StatusNotFound)
+		case n == 1:
+			w.Header().Set("Retry-After", "0")
+			w.WriteHeader(http.StatusTooManyRequests)
+		case n == 2:
+			w.WriteHeader(http.StatusServiceUnavailable)
+		default:
+			io.WriteString(w, "hello")
+		}
+	}))
+	defer server.Close()
+
+	backoff := batch.Backoff(4, time.Millisecond, time.Second)
+	policy := func(attempt int, err error) (time.Duration, bool) {
+		wait, retry := backoff(attempt, err)
+		var status *statusError
+		if !errors.As(err, &status) {
+			return wait, retry // no response at all
+		}
+		if seconds, err := strconv.Atoi(status.retryAfter); err == nil {
+			wait = time.Duration(seconds) * time.Second
+		} else if date, err := http.ParseTime(status.retryAfter); err == nil {
+			wait = time.Until(date)
+		}
+		return wait, retry && (status.code == http.StatusTooManyRequests || status.code >= 500)
+	}
+
+	urls := []string{server.URL + "/busy", server.URL + "/gone"}
+	pages, err := batch.Map(context.Background(), 1, urls, get, batch.WithRetry(policy))
+	fmt.Printf("%q after %d requests\n%v\n", pages, requests.Load(), err)
+	// Output:
+	// ["hello" ""] after 4 requests
+	// batch: item 1: Not Found
+}
+
+func ExampleWithRateLimit() {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		io.WriteString(w, r.URL.Path)
+	}))
+	defer server.Close()
+
+	// With golang.org/x/time/rate, wait is rate.NewLimiter(100, 1).Wait.
+	start, ticks := time.Now(), time.Tick(10*time.Millisecond)
+	wait := func(ctx context.Context) error {
+		select {
+		case <-ticks:
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+
+	urls := []string{server.URL + "/a", server.URL + "/b", server.URL + "/c"}
+	fmt.Println(batch.Map(context.Background(), 3, urls, get, batch.WithRateLimit(wait)))
+	fmt.Println("paced:", time.Since(start) >= 30*time.Millisecond)
+	// Output:
+	// [/a /b /c] <nil>
+	// paced: true
+}
+
+func ExampleWithTimeout() {
+	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		<-r.Context().Done() // never answers
+	}))
+	defer server.Close()
+
+	// Each item has a timeout of its own, which starts when the item does.
+	urls := []string{server.URL + "/a", server.URL + "/b"}
+	_, err := batch.Map(context.Background(), 1, urls, get,
+		batch.WithTimeout(10*time.Millisecond), batch.ContinueOnError())
+	for i := range urls {
+		fmt.Println(i, "timed out:", errors.Is(batch.ErrorAt(err, i), context.DeadlineExceeded))
+	}
+	// Output:
+	// 0 timed out: true
+	// 1 timed out: true
+}
+
+func ExampleWrap() {
+	tries := 0
+	connect := func(_ context.Context, host string) (string, error) {
+		if tries++; tries < 3 {
+			return "", errors.New("connection refused")
+		}
+		return fmt.Sprint("reached ", host, " on try ", tries), nil
+	}
+
+	patient := batch.Wrap(connect,
+		batch.WithTimeout(time.Second),
+		batch.WithRetry(batch.Backoff(5, time.Millisecond, time.Second)))
+	fmt.Println(patient(context.Background(), "db-1"))
+	// Output: reached db-1 on try 3 <nil>
 }

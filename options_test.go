@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"runtime"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -141,4 +143,302 @@ func TestOptionIsReusable(t *testing.T) {
 		}
 		return nil
 	}), nil)
+}
+
+// every returns a policy that makes that many attempts, d apart.
+func every(d time.Duration, attempts int) batch.CallOption {
+	return batch.WithRetry(func(attempt int, _ error) (time.Duration, bool) { return d, attempt < attempts })
+}
+
+// turns returns a wait that grants a turn every d and, like a rate.Limiter,
+// refuses at once a turn that would come after the deadline.
+func turns(d time.Duration) func(context.Context) error {
+	var mu sync.Mutex
+	next := time.Now()
+	return func(ctx context.Context) error {
+		mu.Lock()
+		turn := next
+		if deadline, ok := ctx.Deadline(); ok && turn.After(deadline) {
+			mu.Unlock()
+			return errors.New("would exceed the deadline")
+		}
+		next = next.Add(d)
+		mu.Unlock()
+		return tk.Sleep(ctx, time.Until(turn))
+	}
+}
+
+// failing returns a function that counts its calls, and returns the count and err.
+func failing(err error) func(context.Context, int) (int, error) {
+	calls := 0
+	return func(context.Context, int) (int, error) {
+		calls++
+		return calls, err
+	}
+}
+
+func TestEachAttemptIsPacedAndThenTimed(t *testing.T) {
+	for _, order := range [][3]int{{0, 1, 2}, {0, 2, 1}, {1, 0, 2}, {1, 2, 0}, {2, 0, 1}, {2, 1, 0}} {
+		tk.Bubble(t, fmt.Sprint(order), func(t *testing.T) {
+			opts := []batch.Option{batch.WithTimeout(time.Second), batch.WithRateLimit(turns(10 * time.Second)), every(0, 3)}
+			var times []time.Duration
+			start := time.Now()
+			err := batch.ForEach(t.Context(), 1, tk.Ints(1), func(ctx context.Context, _ int) error {
+				times = append(times, time.Since(start))
+				<-ctx.Done()
+				times = append(times, time.Since(start))
+				return ctx.Err()
+			}, opts[order[0]], opts[order[1]], opts[order[2]])
+			tk.Equal(t, "starts and ends", fmt.Sprint(times), "[0s 1s 10s 11s 20s 21s]")
+			tk.Is(t, err, context.DeadlineExceeded)
+		})
+	}
+}
+
+func TestTimeoutFailsOnlyItsItem(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const short = 900 * time.Millisecond
+		err := batch.ForEach(t.Context(), 2, []time.Duration{short, time.Hour, short, short}, tk.Sleep,
+			batch.WithTimeout(time.Second), batch.ContinueOnError())
+		tk.Equal(t, "account", account(err, 4), ".F..")
+		tk.Equal(t, "Cause", tk.As[*batch.Error](t, err).Cause, nil)
+		tk.Is(t, batch.ErrorAt(err, 1), context.DeadlineExceeded)
+	})
+}
+
+func TestLateResultStandsAndHoldsItsSlot(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start := time.Now()
+		got, err := batch.Map(t.Context(), 1, tk.Ints(2), func(context.Context, int) (time.Duration, error) {
+			time.Sleep(time.Minute)
+			return time.Since(start), nil
+		}, batch.WithTimeout(time.Second))
+		tk.Equal(t, "outcome", fmt.Sprint(got, err), "[1m0s 2m0s] <nil>")
+	})
+}
+
+func TestTimeoutReleasesItsContext(t *testing.T) {
+	ctx, _ := batch.Wrap(func(ctx context.Context, _ int) (context.Context, error) { return ctx, nil },
+		batch.WithTimeout(time.Hour))(t.Context(), 0)
+	tk.Is(t, ctx.Err(), context.Canceled)
+}
+
+func TestLastAttemptStands(t *testing.T) {
+	for _, c := range []struct {
+		name    string
+		outcome []error
+		want    string
+	}{
+		{"success", []error{io.EOF, nil}, "2 <nil> [1 EOF]"},
+		{"failure", []error{io.EOF, tk.Broken, tk.ErrBoom}, "3 boom [1 EOF 2 <nil> 3 boom]"},
+	} {
+		calls := 0
+		var asked []any
+		got, err := batch.Wrap(func(context.Context, int) (int, error) {
+			calls++
+			return calls, c.outcome[calls-1]
+		}, batch.WithRetry(func(attempt int, err error) (time.Duration, bool) {
+			asked = append(asked, attempt, err)
+			return -1, attempt < 3
+		}))(t.Context(), 0)
+		tk.Equal(t, c.name, fmt.Sprint(got, err, asked), c.want)
+	}
+}
+
+func TestDeadlineEndsABackoff(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		unavailable := errors.New("503")
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		start := time.Now()
+		err := batch.ForEach(ctx, 3, tk.Ints(4), func(context.Context, int) error { return unavailable }, every(time.Hour, 5))
+		tk.Equal(t, "time", time.Since(start), time.Second)
+		tk.Equal(t, "account", account(err, 4), "IIIN") // a backoff keeps its slot
+		tk.Equal(t, "Cause", tk.As[*batch.Error](t, err).Cause, context.DeadlineExceeded)
+		tk.Is(t, batch.ErrorAt(err, 1), unavailable, context.DeadlineExceeded)
+	})
+}
+
+func TestNothingIsRetriedUnderADoneContext(t *testing.T) {
+	ctx, cancel := context.WithCancelCause(t.Context())
+	cancel(io.EOF)
+	calls, err := batch.Wrap(failing(tk.ErrBoom), batch.WithRetry(func(int, error) (time.Duration, bool) {
+		t.Error("the policy was asked")
+		return 0, true
+	}))(ctx, 0)
+	tk.Equal(t, "calls", calls, 1)
+	tk.Is(t, err, context.Canceled, io.EOF, tk.ErrBoom)
+}
+
+func TestPanicIsTriedOnce(t *testing.T) {
+	for name, step := range map[string]func() error{"direct": explode, "Goexit": exit, "nested": nested(explode)} {
+		tk.Bubble(t, name, func(t *testing.T) {
+			calls := 0
+			err := batch.ForEach(t.Context(), 1, tk.Ints(1), func(context.Context, int) error {
+				calls++
+				return step()
+			}, every(0, 5))
+			tk.As[*batch.PanicError](t, err)
+			tk.Equal(t, "calls", calls, 1)
+		})
+	}
+}
+
+func TestPanicPassesThroughWrap(t *testing.T) {
+	fn := batch.Wrap(func(context.Context, int) (int, error) { return 0, explode() },
+		every(0, 5), batch.WithTimeout(time.Hour), batch.WithRateLimit(turns(0)))
+	tk.Equal(t, "recovered", tk.Recovered(func() { fn(t.Context(), 0) }), "kaboom")
+}
+
+func TestBackoff(t *testing.T) {
+	const s = time.Second
+	for _, c := range []struct {
+		base, maxDelay time.Duration
+		attempt        int
+		ceiling        time.Duration
+	}{
+		{s, 5 * s, 1, s},
+		{s, 5 * s, 2, 2 * s},
+		{s, 5 * s, 3, 4 * s},
+		{s, 5 * s, 4, 5 * s},
+		{s, 5 * s, -7, s},
+		{9 * s, 5 * s, 1, 5 * s},
+		{s, -1, 11, 1024 * s},
+		{s, 0, 35, math.MaxInt64},
+		{s, 0, 100, math.MaxInt64},
+		{0, s, 100, 0},
+		{-s, s, 2, 0},
+	} {
+		policy := batch.Backoff(1000, c.base, c.maxDelay)
+		low, high := c.ceiling, time.Duration(0)
+		for range 500 {
+			wait, retry := policy(c.attempt, tk.ErrBoom)
+			tk.Equal(t, "retry", retry, true)
+			low, high = min(low, wait), max(high, wait)
+		}
+		// The waits fill the upper half, to within a tenth at each end.
+		half, tenth := c.ceiling/2, c.ceiling/10
+		if low < half || low > half+tenth || high > c.ceiling || high < c.ceiling-tenth {
+			t.Errorf("%+v: waits from %v to %v", c, low, high)
+		}
+	}
+	for attempts, want := range map[int]int{-1: 1, 0: 1, 1: 1, 4: 4} {
+		calls, _ := batch.Wrap(failing(tk.ErrBoom), batch.WithRetry(batch.Backoff(attempts, 0, 0)))(t.Context(), 0)
+		tk.Equal(t, "calls", calls, want)
+	}
+}
+
+func TestFailedWaitEndsTheItem(t *testing.T) {
+	type call = func(context.Context, int) (int, error)
+	for name, compose := range map[string]func(call, batch.CallOption) call{
+		"one Wrap": func(fn call, pace batch.CallOption) call { return batch.Wrap(fn, pace, every(0, 9)) },
+		"two":      func(fn call, pace batch.CallOption) call { return batch.Wrap(batch.Wrap(fn, pace), every(0, 9)) },
+	} {
+		tk.Bubble(t, name, func(t *testing.T) {
+			ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+			defer cancel()
+			outcome := []error{io.EOF, io.ErrClosedPipe}
+			waits := 0
+			got, err := compose(func(context.Context, int) (int, error) { return waits, outcome[waits-1] },
+				batch.WithRateLimit(func(context.Context) error {
+					if waits++; waits == 3 {
+						return tk.ErrBoom
+					}
+					return nil
+				}))(ctx, 0)
+			tk.Equal(t, "waits", waits, 3)
+			tk.Equal(t, "result", got, 2)
+			tk.Is(t, err, tk.ErrBoom, io.EOF, io.ErrClosedPipe)
+			tk.Equal(t, "message", err.Error(), "rate limit: boom (last attempt: io: read/write on closed pipe)")
+		})
+	}
+}
+
+func TestEndlessRetriesKeepFewErrors(t *testing.T) {
+	var errs []error
+	_, err := batch.Wrap(func(context.Context, int) (int, error) {
+		errs = append(errs, errors.New("again"))
+		return 0, errs[len(errs)-1]
+	}, every(0, math.MaxInt), batch.WithRateLimit(func(context.Context) error {
+		if len(errs) == 300 {
+			return tk.ErrBoom
+		}
+		return nil
+	}))(t.Context(), 0)
+	tk.Is(t, err, errs[200:]...)
+	tk.IsNot(t, err, errs[:200]...)
+}
+
+func TestWaitsOwnErrorFailsAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		withDeadline, cancel := context.WithTimeout(t.Context(), time.Hour)
+		defer cancel()
+		start := time.Now()
+		for ctx, want := range map[context.Context]int{t.Context(): 1, withDeadline: 2} {
+			waits := 0
+			_, err := batch.Map(ctx, 1, tk.Ints(2), double, batch.WithRateLimit(func(ctx context.Context) error {
+				waits++
+				ctx.Deadline()
+				return tk.ErrBoom
+			}))
+			tk.Equal(t, "message", err.Error(), "batch: item 0: rate limit: boom")
+			tk.Equal(t, "waits", waits, want)
+		}
+		tk.Equal(t, "time", time.Since(start), 0)
+	})
+}
+
+func TestNoAttemptFollowsAWaitThatOutlastsItsContext(t *testing.T) {
+	for _, waitErr := range []error{nil, context.Canceled, tk.ErrBoom} {
+		ctx, cancel := context.WithCancelCause(t.Context())
+		calls, err := batch.Wrap(failing(nil), batch.WithRateLimit(func(context.Context) error {
+			cancel(io.EOF)
+			return waitErr
+		}))(ctx, 0)
+		tk.Equal(t, "calls", calls, 0)
+		tk.Is(t, err, context.Canceled, io.EOF)
+		if waitErr != nil {
+			tk.Is(t, err, waitErr)
+		}
+	}
+}
+
+func TestForeseenDeadlineIsNoFailure(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), 2500*time.Millisecond)
+		defer cancel()
+		start := time.Now()
+		var calls, waiting tk.Gauge
+		wait := turns(time.Second)
+		err := batch.ForEach(ctx, 6, tk.Ints(100), func(context.Context, int) error {
+			defer calls.Enter()()
+			return nil
+		}, batch.WithRateLimit(func(ctx context.Context) error {
+			if _, ok := ctx.Deadline(); !ok {
+				defer waiting.Enter()()
+			}
+			return wait(ctx)
+		}))
+		e := tk.As[*batch.Error](t, err)
+		tk.Equal(t, "calls", calls.Calls(), 3)
+		tk.Equal(t, "failures", len(e.Failures), 0)
+		tk.Equal(t, "Cause", e.Cause, context.DeadlineExceeded)
+		tk.Equal(t, "most waits with the deadline hidden", waiting.Peak(), 1)
+		tk.Equal(t, "time", time.Since(start), 2500*time.Millisecond)
+	})
+}
+
+func TestZeroArgumentTurnsACallOptionOff(t *testing.T) {
+	on := []batch.CallOption{batch.WithTimeout(time.Hour), every(0, 3),
+		batch.WithRateLimit(func(context.Context) error { return io.EOF })}
+	for _, d := range []time.Duration{0, -1} {
+		calls := 0
+		_, err := batch.Wrap(func(ctx context.Context, _ int) (int, error) {
+			calls++
+			tk.Equal(t, "context", ctx, t.Context())
+			return 0, tk.ErrBoom
+		}, append(on, nil, batch.WithTimeout(d), batch.WithRetry(nil), batch.WithRateLimit(nil))...)(t.Context(), 0)
+		tk.Equal(t, "error", err, tk.ErrBoom)
+		tk.Equal(t, "calls", calls, 1)
+	}
 }

@@ -1,0 +1,80 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/batch/batch"
+	tk "github.com/batch/batch/internal/testkit"
+)
+
+// These tests hold batch.WithRateLimit against the real limiter, which the
+// library's own module may not import.
+
+func TestLimiterPacesEveryAttempt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		limiter := rate.NewLimiter(rate.Every(10*time.Second), 1)
+		var times []time.Duration
+		start := time.Now()
+		note := func() { times = append(times, time.Since(start).Round(time.Millisecond)) }
+		batch.ForEach(t.Context(), 1, tk.Ints(1), func(ctx context.Context, _ int) error {
+			note()
+			defer note()
+			return tk.Sleep(ctx, time.Hour)
+		}, batch.WithTimeout(time.Second), batch.WithRateLimit(limiter.Wait), batch.WithRetry(batch.Backoff(3, 0, 0)))
+		tk.Equal(t, "starts and ends", fmt.Sprint(times), "[0s 1s 10s 11s 20s 21s]")
+	})
+}
+
+func TestWorkThatFitsBeforeTheDeadlineRuns(t *testing.T) {
+	for _, c := range []struct {
+		name string
+		runs int
+		opt  batch.Option
+	}{{"one run", 1, nil}, {"continue on error", 1, batch.ContinueOnError()}, {"runs that share the option", 5, nil}} {
+		tk.Bubble(t, c.name, func(t *testing.T) {
+			limiter := rate.NewLimiter(20, 1)
+			pace := batch.WithRateLimit(limiter.Wait)
+			ctx, cancel := context.WithTimeout(t.Context(), 520*time.Millisecond)
+			defer cancel()
+			start := time.Now()
+			var calls tk.Gauge
+			var runs sync.WaitGroup
+			for range c.runs {
+				runs.Go(func() {
+					err := batch.ForEach(ctx, 20, tk.Ints(1000), func(ctx context.Context, _ int) error {
+						if err := tk.Sleep(ctx, 10*time.Millisecond); err != nil {
+							return err
+						}
+						calls.Enter()()
+						return nil
+					}, pace, c.opt)
+					tk.Equal(t, "message", fmt.Sprint(err), "batch: context deadline exceeded")
+				})
+			}
+			runs.Wait()
+			tk.Equal(t, "successes", calls.Calls(), 11)
+			tk.Equal(t, "time", time.Since(start), 520*time.Millisecond)
+
+			tk.Is(t, limiter.Wait(t.Context()), nil)
+			tk.Equal(t, "time of the next turn", time.Since(start).Round(time.Millisecond), 550*time.Millisecond)
+		})
+	}
+}
+
+func TestLimitersOwnErrorFailsAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+		defer cancel()
+		start := time.Now()
+		err := batch.ForEach(ctx, 1, []time.Duration{time.Second}, tk.Sleep, batch.WithRateLimit(rate.NewLimiter(20, 0).Wait))
+		tk.Equal(t, "message", fmt.Sprint(err), "batch: item 0: rate limit: rate: Wait(n=1) exceeds limiter's burst 0")
+		tk.Equal(t, "time", time.Since(start), 0)
+	})
+}
