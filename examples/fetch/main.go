@@ -15,6 +15,7 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"math"
 	"net/http"
 	"os"
 	"os/signal"
@@ -27,6 +28,8 @@ import (
 var (
 	limit     = flag.Int("limit", 8, "most requests in flight at once")
 	keepGoing = flag.Bool("keep-going", false, "fetch the other URLs after a failure")
+	timeout   = flag.Duration("timeout", 30*time.Second, "time allowed for each attempt; 0 for no limit")
+	retries   = flag.Int("retries", 2, "further attempts after a network error, a timeout, a 429 or a 5xx")
 )
 
 func main() {
@@ -36,6 +39,8 @@ func main() {
 	}
 	flag.Parse()
 	require(*limit >= 1, "-limit must be at least 1")
+	require(*timeout >= 0, "-timeout must not be negative")
+	require(*retries >= 0, "-retries must not be negative")
 	var urls []string
 	for _, arg := range flag.Args() {
 		require(!strings.HasPrefix(arg, "-"), arg+" must come before the URLs")
@@ -68,7 +73,7 @@ func require(ok bool, problem string) {
 
 // fetchAll fetches the URLs and prints a line for each.
 func fetchAll(ctx context.Context, urls []string) error {
-	var opts []batch.Option
+	opts := []batch.Option{batch.WithTimeout(*timeout), batch.WithRetry(policy)}
 	if *keepGoing {
 		opts = append(opts, batch.ContinueOnError())
 	}
@@ -80,13 +85,32 @@ func fetchAll(ctx context.Context, urls []string) error {
 		fmt.Fprintf(progress, "\r%d of %d done, %d failed", p.Done, p.Total, p.Failed)
 	}))
 
-	pages, err := batch.Map(ctx, *limit, urls, fetch, opts...)
+	jobs := make([]*job, len(urls))
+	for i, url := range urls {
+		jobs[i] = &job{url: url}
+	}
+	pages, err := batch.Map(ctx, *limit, jobs, fetch, opts...)
 
 	fmt.Fprint(progress, "\r\x1b[K") // erase the line
-	for i, url := range urls {
-		fmt.Printf("%s  %s\n", url, describe(pages[i], batch.ErrorAt(err, i)))
+	for i, j := range jobs {
+		fmt.Printf("%s  %s", j.url, describe(pages[i], batch.ErrorAt(err, i)))
+		if j.requests > 1 {
+			fmt.Printf(" (retries: %d)", j.requests-1)
+		}
+		fmt.Println()
 	}
 	return err
+}
+
+var backoff = batch.Backoff(math.MaxInt, 100*time.Millisecond, 5*time.Second)
+
+// policy gives up at once on a status that a second request would only repeat.
+func policy(attempt int, err error) (time.Duration, bool) {
+	var s status
+	if attempt > *retries || errors.As(err, &s) && s < 500 && s != http.StatusTooManyRequests {
+		return 0, false
+	}
+	return backoff(attempt, err)
 }
 
 func describe(p page, err error) string {
@@ -101,6 +125,11 @@ func describe(p page, err error) string {
 	return fmt.Sprint("failed: ", errors.Unwrap(err))
 }
 
+type job struct {
+	url      string
+	requests int // needs no lock: the attempts at one item never overlap
+}
+
 type page struct {
 	status status
 	size   int64
@@ -111,11 +140,12 @@ type status int
 
 func (s status) Error() string { return fmt.Sprint(int(s), " ", http.StatusText(int(s))) }
 
-func fetch(ctx context.Context, url string) (page, error) {
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+func fetch(ctx context.Context, j *job) (page, error) {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, j.url, nil)
 	if err != nil {
 		return page{}, err
 	}
+	j.requests++
 	resp, err := http.DefaultClient.Do(req)
 	if err != nil {
 		return page{}, err

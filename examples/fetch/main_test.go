@@ -56,6 +56,7 @@ func serve(t *testing.T) (string, <-chan struct{}) {
 	mux := http.NewServeMux()
 	mux.HandleFunc("/ok", func(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, "hello") })
 	mux.HandleFunc("/short", func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Content-Length", "9") })
+	mux.HandleFunc("/busy", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusTooManyRequests) })
 	mux.HandleFunc("/hang", func(_ http.ResponseWriter, r *http.Request) {
 		hanging <- struct{}{}
 		<-r.Context().Done()
@@ -76,7 +77,11 @@ func TestURLs(t *testing.T) {
 		{"a failure stops", "-limit 2 @/hang @/ok @/gone @/ok", 1,
 			"@/hang  interrupted\n" + ok + missing + "@/ok  never started\n", "batch: item 2: 404 Not Found\n"},
 		{"keep going", "-limit 1 -keep-going @/gone @/ok", 1, missing + ok, "batch: item 0: .*\n"},
-		{"short body", "@/short", 1, "@/short  failed: unexpected EOF\n", "batch: .*\n"},
+		{"short body", "-retries 0 @/short", 1, "@/short  failed: unexpected EOF\n", "batch: .*\n"},
+		{"retries run out", "-retries 1 @/busy", 1, `@/busy  failed: 429 Too Many Requests \(retries: 1\)\n`, "batch: .*\n"},
+		{"timeout", "-timeout 10ms -retries 0 @/hang", 1, "@/hang  failed: .*deadline exceeded\n", "batch: .*\n"},
+		{"bad timeout", "-timeout -1s", 2, "", "(?s)-timeout must not be negative\n.*"},
+		{"bad retries", "-retries -1", 2, "", "(?s)-retries must not be negative\n.*"},
 		{"no URL", "::", 1, "::  failed: .*missing protocol scheme\n", "batch: .*\n"},
 		{"unknown flag", "-nope", 2, "", "(?s).*usage: .*"},
 		{"bad limit", "-limit 0 @/ok", 2, "", "(?s)-limit must be at least 1\nusage: .*"},
@@ -102,6 +107,7 @@ func TestCtrlCStillPrintsTheAccount(t *testing.T) {
 }
 
 func TestOwnServer(t *testing.T) {
-	start(t).expect(t, 0, `(.*/page/\d\d  200 OK, \d+ bytes\n){36}`+
+	const page = `.*/page/\d\d  200 OK, \d+ bytes`
+	start(t).expect(t, 0, `((`+page+`\n){9}`+page+` \(retries: 1\)\n){3}(`+page+`\n){6}`+
 		`\ntook .*; one by one would take .*; the server saw a peak of [1-8] at once\n`, "")
 }

@@ -11,17 +11,19 @@ import (
 	"time"
 )
 
-// A site is a slow server on loopback that keeps track of its load.
+// A site is a slow server on loopback that keeps track of its load. It fails the
+// first request for every tenth page.
 type site struct {
 	server *httptest.Server
 
 	mu           sync.Mutex // guards the rest
 	active, peak int
-	busy         time.Duration // summed over all requests
+	seen         map[string]bool // by path
+	busy         time.Duration   // summed over all requests
 }
 
 func newSite() *site {
-	s := &site{}
+	s := &site{seen: map[string]bool{}}
 	s.server = httptest.NewServer(s)
 	return s
 }
@@ -38,6 +40,8 @@ func (s *site) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	s.mu.Lock()
 	s.active++
 	s.peak = max(s.peak, s.active)
+	fail := !s.seen[r.URL.Path] && strings.HasSuffix(r.URL.Path, "0")
+	s.seen[r.URL.Path] = true
 	s.mu.Unlock()
 
 	start := time.Now()
@@ -51,6 +55,10 @@ func (s *site) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	s.busy += time.Since(start)
 	s.mu.Unlock()
 
+	if fail {
+		w.WriteHeader(http.StatusServiceUnavailable)
+		return
+	}
 	io.WriteString(w, strings.Repeat("words ", 100+rand.N(900)))
 }
 
