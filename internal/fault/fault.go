@@ -1,0 +1,65 @@
+// Package fault builds and inspects errors for queue and stream, by the rules of
+// package batch. That has a private copy of these functions, because its three
+// files must compile alone.
+package fault
+
+import (
+	"context"
+	"fmt"
+	"runtime/debug"
+
+	"github.com/batch/batch"
+)
+
+// Recovered turns the result of recover into an error, taking nil for Goexit.
+// It must be called by the deferred function, while the stack still shows where
+// the panic began.
+func Recovered(value any) *batch.PanicError {
+	if value == nil {
+		value = batch.ErrGoexit
+	}
+	return &batch.PanicError{Value: value, Stack: debug.Stack()}
+}
+
+// PanicIn returns the first PanicError in err, or nil. An error whose methods
+// panic ends only its own branch of the search.
+func PanicIn(err error) (p *batch.PanicError) {
+	defer func() { _ = recover() }()
+	if e, ok := err.(interface{ As(any) bool }); ok && e.As(&p) {
+		return p
+	}
+	switch e := err.(type) {
+	case *batch.PanicError:
+		return e
+	case interface{ Unwrap() error }:
+		return PanicIn(e.Unwrap())
+	case interface{ Unwrap() []error }:
+		for _, branch := range e.Unwrap() {
+			if p = PanicIn(branch); p != nil {
+				break
+			}
+		}
+	}
+	return p
+}
+
+// Context returns an error that matches both the Err and the cause of ctx, or
+// nil if ctx is not done.
+func Context(ctx context.Context) error {
+	err := ctx.Err()
+	if err == nil {
+		return nil
+	}
+	if cause := context.Cause(ctx); cause != err {
+		return fmt.Errorf("%w: %w", err, cause)
+	}
+	return err
+}
+
+// Limit returns the error for a limit below 1, or nil for any other.
+func Limit(limit int) error {
+	if limit >= 1 {
+		return nil
+	}
+	return fmt.Errorf("%w, got %d", batch.ErrInvalidLimit, limit)
+}
