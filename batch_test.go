@@ -238,6 +238,24 @@ func TestCallerCancels(t *testing.T) {
 	}
 }
 
+func TestErrorAtTheDeadlineIsNoFailure(t *testing.T) {
+	for want, lag := range map[string]time.Duration{"INN": time.Millisecond, "FFF": time.Hour} {
+		tk.Bubble(t, want, func(t *testing.T) {
+			ctx, cancel := context.WithTimeout(t.Context(), time.Minute+lag)
+			defer cancel()
+			start := time.Now()
+			err := batch.ForEach(tk.Overdue{Context: ctx, At: start.Add(time.Minute)}, 1, tk.Ints(3),
+				func(ctx context.Context, _ int) error {
+					deadline, _ := ctx.Deadline()
+					time.Sleep(time.Until(deadline)) // as a socket would
+					return os.ErrDeadlineExceeded
+				}, batch.ContinueOnError())
+			tk.Equal(t, "account", account(err, 3), want)
+			tk.Equal(t, "time", time.Since(start), time.Minute+min(lag, time.Second))
+		})
+	}
+}
+
 func TestDoneContextStartsNothing(t *testing.T) {
 	ctx, cancel := context.WithCancelCause(t.Context())
 	cancel(tk.ErrBoom)

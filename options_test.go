@@ -152,7 +152,7 @@ func every(d time.Duration, attempts int) batch.CallOption {
 
 // turns returns a wait that grants a turn every d and, like a rate.Limiter,
 // refuses at once a turn that would come after the deadline.
-func turns(d time.Duration) func(context.Context) error {
+func turns(d time.Duration, refusal string) func(context.Context) error {
 	var mu sync.Mutex
 	next := time.Now()
 	return func(ctx context.Context) error {
@@ -160,7 +160,7 @@ func turns(d time.Duration) func(context.Context) error {
 		turn := next
 		if deadline, ok := ctx.Deadline(); ok && turn.After(deadline) {
 			mu.Unlock()
-			return errors.New("would exceed the deadline")
+			return errors.New(refusal)
 		}
 		next = next.Add(d)
 		mu.Unlock()
@@ -180,7 +180,7 @@ func failing(err error) func(context.Context, int) (int, error) {
 func TestEachAttemptIsPacedAndThenTimed(t *testing.T) {
 	for _, order := range [][3]int{{0, 1, 2}, {0, 2, 1}, {1, 0, 2}, {1, 2, 0}, {2, 0, 1}, {2, 1, 0}} {
 		tk.Bubble(t, fmt.Sprint(order), func(t *testing.T) {
-			opts := []batch.Option{batch.WithTimeout(time.Second), batch.WithRateLimit(turns(10 * time.Second)), every(0, 3)}
+			opts := []batch.Option{batch.WithTimeout(time.Second), batch.WithRateLimit(turns(10*time.Second, "")), every(0, 3)}
 			var times []time.Duration
 			start := time.Now()
 			err := batch.ForEach(t.Context(), 1, tk.Ints(1), func(ctx context.Context, _ int) error {
@@ -286,7 +286,7 @@ func TestPanicIsTriedOnce(t *testing.T) {
 
 func TestPanicPassesThroughWrap(t *testing.T) {
 	fn := batch.Wrap(func(context.Context, int) (int, error) { return 0, explode() },
-		every(0, 5), batch.WithTimeout(time.Hour), batch.WithRateLimit(turns(0)))
+		every(0, 5), batch.WithTimeout(time.Hour), batch.WithRateLimit(turns(0, "")))
 	tk.Equal(t, "recovered", tk.Recovered(func() { fn(t.Context(), 0) }), "kaboom")
 }
 
@@ -369,23 +369,47 @@ func TestEndlessRetriesKeepFewErrors(t *testing.T) {
 	tk.IsNot(t, err, errs[:200]...)
 }
 
+func TestInnerFailedWaitKeepsTheResult(t *testing.T) {
+	leaf := batch.Wrap(double, batch.WithRateLimit(func(context.Context) error { return tk.ErrBoom }))
+	got, err := batch.Wrap(func(ctx context.Context, i int) (int, error) {
+		_, err := leaf(ctx, i)
+		return 42, err
+	}, every(0, 3))(t.Context(), 0)
+	tk.Equal(t, "outcome", fmt.Sprint(got, err), "42 rate limit: boom")
+}
+
 func TestWaitsOwnErrorFailsAtOnce(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		withDeadline, cancel := context.WithTimeout(t.Context(), time.Hour)
-		defer cancel()
-		start := time.Now()
-		for ctx, want := range map[context.Context]int{t.Context(): 1, withDeadline: 2} {
-			waits := 0
-			_, err := batch.Map(ctx, 1, tk.Ints(2), double, batch.WithRateLimit(func(ctx context.Context) error {
-				waits++
-				ctx.Deadline()
-				return tk.ErrBoom
-			}))
-			tk.Equal(t, "message", err.Error(), "batch: item 0: rate limit: boom")
-			tk.Equal(t, "waits", waits, want)
-		}
-		tk.Equal(t, "time", time.Since(start), 0)
-	})
+	for _, c := range []struct {
+		name  string
+		wait  func(context.Context) error
+		calls int
+		took  time.Duration
+	}{
+		{"plain", func(context.Context) error { return tk.ErrBoom }, 1, 0},
+		{"reads the deadline", func(ctx context.Context) error { ctx.Deadline(); return tk.ErrBoom }, 2, 0},
+		{"asks a server", func(ctx context.Context) error {
+			ctx.Deadline()
+			tk.Sleep(ctx, time.Second)
+			return tk.ErrBoom
+		}, 1, time.Second},
+		{"has a deadline of its own", func(ctx context.Context) error {
+			_, cancel := context.WithTimeout(ctx, time.Second)
+			defer cancel()
+			return fmt.Errorf("%w: would exceed context deadline", tk.ErrBoom)
+		}, 2, 0},
+	} {
+		tk.Bubble(t, c.name, func(t *testing.T) {
+			ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+			defer cancel()
+			start, calls := time.Now(), 0
+			_, err := batch.Map(ctx, 1, tk.Ints(2), double, batch.ContinueOnError(),
+				batch.WithRateLimit(func(ctx context.Context) error { calls++; return c.wait(ctx) }))
+			tk.Is(t, err, tk.ErrBoom)
+			tk.Equal(t, "account", account(err, 2), "FF")
+			tk.Equal(t, "calls", calls, 2*c.calls)
+			tk.Equal(t, "time", time.Since(start), 2*c.took)
+		})
+	}
 }
 
 func TestNoAttemptFollowsAWaitThatOutlastsItsContext(t *testing.T) {
@@ -404,28 +428,30 @@ func TestNoAttemptFollowsAWaitThatOutlastsItsContext(t *testing.T) {
 }
 
 func TestForeseenDeadlineIsNoFailure(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		ctx, cancel := context.WithTimeout(t.Context(), 2500*time.Millisecond)
-		defer cancel()
-		start := time.Now()
-		var calls, waiting tk.Gauge
-		wait := turns(time.Second)
-		err := batch.ForEach(ctx, 6, tk.Ints(100), func(context.Context, int) error {
-			defer calls.Enter()()
-			return nil
-		}, batch.WithRateLimit(func(ctx context.Context) error {
-			if _, ok := ctx.Deadline(); !ok {
-				defer waiting.Enter()()
-			}
-			return wait(ctx)
-		}))
-		e := tk.As[*batch.Error](t, err)
-		tk.Equal(t, "calls", calls.Calls(), 3)
-		tk.Equal(t, "failures", len(e.Failures), 0)
-		tk.Equal(t, "Cause", e.Cause, context.DeadlineExceeded)
-		tk.Equal(t, "most waits with the deadline hidden", waiting.Peak(), 1)
-		tk.Equal(t, "time", time.Since(start), 2500*time.Millisecond)
-	})
+	for refusal, overdue := range map[string]int{"rate: Wait(n=1) would exceed context deadline": 0, "too late": 1} {
+		tk.Bubble(t, refusal, func(t *testing.T) {
+			ctx, cancel := context.WithTimeout(t.Context(), 2500*time.Millisecond)
+			defer cancel()
+			start := time.Now()
+			var calls, waiting tk.Gauge
+			wait := turns(time.Second, refusal)
+			err := batch.ForEach(ctx, 6, tk.Ints(100), func(context.Context, int) error {
+				defer calls.Enter()()
+				return nil
+			}, batch.WithRateLimit(func(ctx context.Context) error {
+				if _, ok := ctx.Deadline(); !ok {
+					defer waiting.Enter()()
+				}
+				return wait(ctx)
+			}))
+			e := tk.As[*batch.Error](t, err)
+			tk.Equal(t, "calls", calls.Calls(), 3)
+			tk.Equal(t, "failures", len(e.Failures), 0)
+			tk.Equal(t, "Cause", e.Cause, context.DeadlineExceeded)
+			tk.Equal(t, "most waits with the deadline hidden", waiting.Peak(), overdue)
+			tk.Equal(t, "time", time.Since(start), 2500*time.Millisecond)
+		})
+	}
 }
 
 func TestZeroArgumentTurnsACallOptionOff(t *testing.T) {

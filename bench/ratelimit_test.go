@@ -37,10 +37,9 @@ func TestWorkThatFitsBeforeTheDeadlineRuns(t *testing.T) {
 		name string
 		runs int
 		opt  batch.Option
-	}{{"one run", 1, nil}, {"continue on error", 1, batch.ContinueOnError()}, {"runs that share the option", 5, nil}} {
+	}{{"one run", 1, nil}, {"continue on error", 1, batch.ContinueOnError()}, {"runs that share the limiter", 5, nil}} {
 		tk.Bubble(t, c.name, func(t *testing.T) {
 			limiter := rate.NewLimiter(20, 1)
-			pace := batch.WithRateLimit(limiter.Wait)
 			ctx, cancel := context.WithTimeout(t.Context(), 520*time.Millisecond)
 			defer cancel()
 			start := time.Now()
@@ -54,7 +53,7 @@ func TestWorkThatFitsBeforeTheDeadlineRuns(t *testing.T) {
 						}
 						calls.Enter()()
 						return nil
-					}, pace, c.opt)
+					}, batch.WithRateLimit(limiter.Wait), c.opt)
 					tk.Equal(t, "message", fmt.Sprint(err), "batch: context deadline exceeded")
 				})
 			}
@@ -66,6 +65,36 @@ func TestWorkThatFitsBeforeTheDeadlineRuns(t *testing.T) {
 			tk.Equal(t, "time of the next turn", time.Since(start).Round(time.Millisecond), 550*time.Millisecond)
 		})
 	}
+}
+
+// A server gets twice the requests that its limiter allows, each with a deadline.
+func TestOverloadWastesNoTurn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		bare, wrapped := rate.NewLimiter(10, 1), rate.NewLimiter(10, 1)
+		var want, got tk.Gauge
+		var requests sync.WaitGroup
+		for range 600 {
+			requests.Go(func() {
+				ctx, cancel := context.WithTimeout(t.Context(), 520*time.Millisecond)
+				defer cancel()
+				batch.ForEach(ctx, 2, []bool{true, false}, func(ctx context.Context, isBare bool) error {
+					if isBare {
+						if bare.Wait(ctx) == nil {
+							want.Enter()()
+						}
+						return nil
+					}
+					_, err := batch.Wrap(func(context.Context, int) (int, error) { got.Enter()(); return 0, nil },
+						batch.WithRateLimit(wrapped.Wait))(ctx, 0)
+					return err
+				})
+			})
+			time.Sleep(50 * time.Millisecond)
+		}
+		requests.Wait()
+		tk.Equal(t, "requests served", got.Calls(), want.Calls())
+		tk.Equal(t, "tokens", wrapped.Tokens(), bare.Tokens())
+	})
 }
 
 func TestLimitersOwnErrorFailsAtOnce(t *testing.T) {

@@ -22,20 +22,22 @@ func Recovered(value any) *batch.PanicError {
 }
 
 // PanicIn returns the first PanicError in err, or nil. An error whose methods
-// panic ends only its own branch of the search.
-func PanicIn(err error) (p *batch.PanicError) {
+// panic, or that wraps itself, ends only its own branch of the search.
+func PanicIn(err error) *batch.PanicError { return findPanic(err, 10_000) }
+
+func findPanic(err error, depth int) (p *batch.PanicError) {
 	defer func() { _ = recover() }()
-	if e, ok := err.(interface{ As(any) bool }); ok && e.As(&p) {
+	if e, ok := err.(interface{ As(any) bool }); depth == 0 || ok && e.As(&p) {
 		return p
 	}
 	switch e := err.(type) {
 	case *batch.PanicError:
 		return e
 	case interface{ Unwrap() error }:
-		return PanicIn(e.Unwrap())
+		return findPanic(e.Unwrap(), depth-1)
 	case interface{ Unwrap() []error }:
 		for _, branch := range e.Unwrap() {
-			if p = PanicIn(branch); p != nil {
+			if p = findPanic(branch, depth-1); p != nil {
 				break
 			}
 		}

@@ -20,6 +20,19 @@ var ErrBoom = errors.New("boom")
 // Broken is an error whose methods panic.
 var Broken error = (*fs.PathError)(nil)
 
+// Ouroboros is an error that wraps itself.
+type Ouroboros struct{}
+
+func (Ouroboros) Error() string   { return "ouroboros" }
+func (o Ouroboros) Unwrap() error { return o }
+
+// Opaque is an error that shows the one inside it only through As, as some
+// joins do.
+type Opaque struct{ Inner error }
+
+func (Opaque) Error() string        { return "opaque" }
+func (o Opaque) As(target any) bool { return errors.As(o.Inner, target) }
+
 // Ints returns 0, 1, ... n-1.
 func Ints(n int) []int {
 	s := make([]int, n)
@@ -143,6 +156,15 @@ func (g *Gauge) Peak() int { return g.read(&g.peak) }
 
 // Calls returns the number of calls that have started.
 func (g *Gauge) Calls() int { return g.read(&g.calls) }
+
+// Overdue is a context that reports a deadline earlier than its real end.
+type Overdue struct {
+	context.Context
+	At time.Time
+}
+
+// Deadline returns At.
+func (c Overdue) Deadline() (time.Time, bool) { return c.At, true }
 
 // Lagging is a context whose cancellation never reaches the contexts derived
 // from it. It holds open the moment, otherwise too short to test, at which a
