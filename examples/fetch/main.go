@@ -16,6 +16,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"net"
 	"net/http"
 	"os"
 	"os/signal"
@@ -104,13 +105,14 @@ func fetchAll(ctx context.Context, urls []string) error {
 
 var backoff = batch.Backoff(math.MaxInt, 100*time.Millisecond, 5*time.Second)
 
-// policy gives up at once on a status that a second request would only repeat.
+// policy retries only what a second request might cure.
 func policy(attempt int, err error) (time.Duration, bool) {
 	var s status
-	if attempt > *retries || errors.As(err, &s) && s < 500 && s != http.StatusTooManyRequests {
-		return 0, false
-	}
-	return backoff(attempt, err)
+	curable := errors.As(err, &s) && (s >= 500 || s == http.StatusTooManyRequests) ||
+		errors.As(err, new(*net.OpError)) || errors.Is(err, context.DeadlineExceeded) ||
+		errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
+	wait, _ := backoff(attempt, err)
+	return wait, curable && attempt <= *retries
 }
 
 func describe(p page, err error) string {
