@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"runtime/debug"
+	"time"
 
 	"github.com/batch/batch"
 )
@@ -64,4 +65,15 @@ func Limit(limit int) error {
 		return nil
 	}
 	return fmt.Errorf("%w, got %d", batch.ErrInvalidLimit, limit)
+}
+
+// CatchUp waits, a second at most, for ctx to end if its deadline has passed.
+// A socket that was given the same deadline can time out first.
+func CatchUp(ctx context.Context) {
+	if deadline, ok := ctx.Deadline(); ok && ctx.Err() == nil && !time.Now().Before(deadline) {
+		select {
+		case <-ctx.Done():
+		case <-time.After(time.Until(deadline) + time.Second):
+		}
+	}
 }
