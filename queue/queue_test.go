@@ -42,7 +42,11 @@ func submit(ctx context.Context, q *queue.Queue, fn work) *queue.Task[int] {
 var doors = map[string]func(context.Context, *queue.Queue, work) error{
 	"Do": func(ctx context.Context, q *queue.Queue, fn work) error { return q.Do(ctx, fn) },
 	"Wrap": func(ctx context.Context, q *queue.Queue, fn work) error {
-		_, err := queue.Wrap(q, func(ctx context.Context, _ int) (int, error) { return 0, fn(ctx) })(ctx, 0)
+		want := 0
+		got, err := queue.Wrap(q, func(ctx context.Context, i int) (int, error) { want = i; return i, fn(ctx) })(ctx, 7)
+		if got != want {
+			return fmt.Errorf("result %d, want %d", got, want)
+		}
 		return err
 	},
 	"Submit": func(ctx context.Context, q *queue.Queue, fn work) error {
@@ -103,8 +107,10 @@ func TestAbortedDoFreesItsSlot(t *testing.T) {
 		left := make(chan any)
 		go func() {
 			defer func() { left <- recover() }()
-			q.DoNow(t.Context(), func(context.Context) error { abort(); return nil })
-			t.Error("DoNow returned")
+			q.Do(t.Context(), func(ctx context.Context) error {
+				return q.DoNow(ctx, func(context.Context) error { abort(); return nil })
+			})
+			t.Error("Do returned")
 		}()
 		tk.Equal(t, "recovered", <-left, want)
 		tk.Equal(t, "stats", q.Stats(), queue.Stats{Limit: 1})
@@ -181,6 +187,35 @@ func TestDoneContextIsDroppedEvenByAnIdleQueue(t *testing.T) {
 	submit(ctx, q, counted(&g))
 	tk.Equal(t, "stats", q.Stats(), queue.Stats{Limit: 1, Dropped: 5})
 	tk.Equal(t, "calls", g.Calls(), 0)
+}
+
+// deaf is a context whose Err reports the end before its Done does.
+type deaf struct{ context.Context }
+
+func (deaf) Done() <-chan struct{} { return nil }
+
+func TestCancellationBeatsTheSlotThatComesWithIt(t *testing.T) {
+	for name, enter := range doors {
+		tk.Bubble(t, name, func(t *testing.T) {
+			q := queue.New(1)
+			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+			defer cancel()
+			time.AfterFunc(time.Minute, q.Pause())
+			tk.Is(t, enter(deaf{ctx}, q, nothing), queue.ErrDropped)
+			tk.Equal(t, "stats", q.Stats(), queue.Stats{Limit: 1, Dropped: 1})
+		})
+	}
+}
+
+func TestDropIsNoPanicWhateverTheCause(t *testing.T) {
+	ctx, cancel := context.WithCancelCause(t.Context())
+	cause := &batch.PanicError{Value: "theirs"}
+	cancel(cause)
+	q := queue.New(1)
+	_, err := submit(t.Context(), q, func(context.Context) error { return q.Do(ctx, nothing) }).Wait(t.Context())
+	tk.Is(t, err, queue.ErrDropped, context.Canceled, cause)
+	tk.Equal(t, "message", err.Error(), "queue: dropped: "+cause.Error())
+	tk.Equal(t, "stats", q.Stats(), queue.Stats{Limit: 1, Dropped: 1})
 }
 
 func TestSetLimitActsAtOnceAndInterruptsNothing(t *testing.T) {

@@ -2,12 +2,11 @@ package queue
 
 import (
 	"container/heap"
+	"container/list"
 	"context"
-	"fmt"
 	"sync"
 
 	"github.com/batch/batch"
-	"github.com/batch/batch/internal/fault"
 )
 
 // A scheduler hands out the slots of a queue.
@@ -20,6 +19,7 @@ type scheduler struct {
 	pauses   int // not yet resumed
 	line     line
 	arrivals uint64
+	watches  map[<-chan struct{}]*watch
 	idle     chan struct{} // made by a Wait that has to block
 
 	dropped, panics int
@@ -36,10 +36,10 @@ type entry struct {
 	// closed at the end, and nil until then unless somebody has asked for it.
 	signal chan struct{}
 
-	// Tasks only. The first three are cleared at the end, and err is set.
+	// Tasks only. At the end, ctx and call are cleared and err is set.
 	ctx     context.Context
 	call    func() error
-	unwatch func() bool // nil unless the task waited under a ctx that can end
+	watched *list.Element // its place in a watch, while in line under a ctx that can end
 	err     error
 }
 
@@ -47,10 +47,6 @@ type entry struct {
 var closed = make(chan struct{})
 
 func init() { close(closed) }
-
-func dropError(ctx context.Context) error {
-	return fmt.Errorf("%w: %w", ErrDropped, fault.Context(ctx))
-}
 
 // update makes a change under the lock, and starts whatever that allows.
 func (s *scheduler) update(change func()) {
@@ -110,14 +106,25 @@ func (s *scheduler) enqueue(e *entry) {
 	heap.Push(&s.line, e)
 }
 
+func (s *scheduler) dequeue(e *entry) {
+	heap.Remove(&s.line, e.index)
+	s.unwatch(e)
+}
+
 // drop takes from e its place in the line or, if it has just got one, its slot.
 func (s *scheduler) drop(e *entry) {
 	s.dropped++
 	if e.index == notInLine {
 		s.running--
 	} else {
-		heap.Remove(&s.line, e.index)
+		s.dequeue(e)
 	}
+}
+
+// dropTask ends task e, which is in line and whose context is done.
+func (s *scheduler) dropTask(e *entry) {
+	s.drop(e)
+	e.settle(dropped(e.ctx))
 }
 
 // advance gives the free slots to the head of the line, and tells Wait if the
@@ -125,7 +132,8 @@ func (s *scheduler) drop(e *entry) {
 // which saves starting a goroutine.
 func (s *scheduler) advance(isWorker bool) (next *entry) {
 	for s.free() && len(s.line) > 0 {
-		e := heap.Pop(&s.line).(*entry)
+		e := s.line[0]
+		s.dequeue(e)
 		s.running++
 		switch {
 		case e.call == nil:

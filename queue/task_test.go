@@ -58,6 +58,34 @@ func TestCancelledTaskIsDroppedBeforeItsWatcherHears(t *testing.T) {
 	tk.Equal(t, "stats", q.Stats(), queue.Stats{Limit: 1, Dropped: 2})
 }
 
+func TestTasksUnderOneContextShareOneWatch(t *testing.T) {
+	ctx := &tk.Lagging{Context: t.Context()}
+	q := queue.New(1)
+	resume := q.Pause()
+	for range 100 {
+		submit(ctx, q, nothing)
+	}
+	tk.Equal(t, "registrations", ctx.Links(), 1)
+	resume()
+	tk.Is(t, q.Wait(t.Context()), nil)
+	tk.Equal(t, "registrations at the end", ctx.Links(), 0)
+}
+
+func TestCancellationDropsAllOfItsTasksAndNoOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithCancel(t.Context())
+		q := queue.New(1)
+		q.Pause()
+		for range 100 {
+			submit(ctx, q, nothing)
+			submit(t.Context(), q, nothing)
+		}
+		cancel()
+		synctest.Wait()
+		tk.Equal(t, "stats", q.Stats(), queue.Stats{Limit: 1, Waiting: 100, Dropped: 100})
+	})
+}
+
 func TestTasksSubmitTasksToAnyDepth(t *testing.T) {
 	q, depth := queue.New(1), 0
 	var descend work
@@ -155,7 +183,7 @@ func TestFinishedTasksAreNotKept(t *testing.T) {
 		before := tk.LiveHeap()
 		for range 2000 {
 			payload := make([]byte, 16<<10)
-			task := queue.Submit(t.Context(), q, func(context.Context) ([]byte, error) {
+			task := queue.Submit(context.WithValue(t.Context(), q, payload), q, func(context.Context) ([]byte, error) {
 				if keepHandles {
 					return slices.Clone(payload[:1]), nil
 				}
