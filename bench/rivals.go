@@ -1,0 +1,196 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+
+	"github.com/alitto/pond/v2"
+	"github.com/bradenaw/juniper/iterator"
+	"github.com/bradenaw/juniper/parallel"
+	"github.com/destel/rill"
+	conciter "github.com/sourcegraph/conc/iter"
+	concpool "github.com/sourcegraph/conc/pool"
+	concstream "github.com/sourcegraph/conc/stream"
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/batch/batch"
+	"github.com/batch/batch/queue"
+	"github.com/batch/batch/stream"
+)
+
+type work = func(context.Context, int) (int, error)
+
+// A rival is one library's way to call fn on the items, limit at a time, and to
+// give the results in order. Ours comes first in each list.
+type rival struct {
+	name string
+	run  func(ctx context.Context, limit int, items []int, fn work) ([]int, error)
+}
+
+var mappers = []rival{
+	{"batch", func(ctx context.Context, limit int, items []int, fn work) ([]int, error) {
+		return batch.Map(ctx, limit, items, fn)
+	}},
+	{"errgroup", func(ctx context.Context, limit int, items []int, fn work) ([]int, error) {
+		g, ctx := errgroup.WithContext(ctx)
+		g.SetLimit(limit)
+		out := make([]int, len(items))
+		for i, item := range items {
+			g.Go(func() (err error) {
+				out[i], err = fn(ctx, item)
+				return err
+			})
+		}
+		return out, g.Wait()
+	}},
+	{"conc", func(ctx context.Context, limit int, items []int, fn work) ([]int, error) {
+		return conciter.Mapper[int, int]{MaxGoroutines: limit}.MapErr(items, func(item *int) (int, error) {
+			return fn(ctx, *item)
+		})
+	}},
+	{"juniper", parallel.MapContext[int, int]},
+}
+
+// otherMappers are not built for speed over a slice, so only their behaviour is shown.
+var otherMappers = []rival{
+	{"conc pool", func(ctx context.Context, limit int, items []int, fn work) ([]int, error) {
+		p := concpool.NewWithResults[int]().WithContext(ctx).WithCancelOnError().WithMaxGoroutines(limit)
+		for _, item := range items {
+			p.Go(func(ctx context.Context) (int, error) { return fn(ctx, item) })
+		}
+		return p.Wait()
+	}},
+	{"rill", func(ctx context.Context, limit int, items []int, fn work) ([]int, error) {
+		ctx, scope := rill.WithContext(ctx)
+		return rill.ToSlice(rill.OrderedMap(rill.FromSlice(items, nil), limit, func(item int) (int, error) {
+			return fn(ctx, item)
+		}), scope)
+	}},
+	{"pond", func(ctx context.Context, limit int, items []int, fn work) ([]int, error) {
+		group := pond.NewResultPool[int](limit).NewGroupContext(ctx)
+		for _, item := range items {
+			group.SubmitErr(func() (int, error) { return fn(ctx, item) })
+		}
+		return group.Wait()
+	}},
+}
+
+// The streams of conc and juniper carry no errors. A lost one would show as a wrong result.
+var streamers = []rival{
+	{"batch", func(ctx context.Context, limit int, items []int, fn work) ([]int, error) {
+		out := make([]int, 0, len(items))
+		for result, err := range stream.Map(limit, stream.FromSeq(slices.Values(items)), fn).All(ctx) {
+			if err != nil {
+				return out, err
+			}
+			out = append(out, result)
+		}
+		return out, nil
+	}},
+	{"rill", func(ctx context.Context, limit int, items []int, fn work) ([]int, error) {
+		out := make([]int, 0, len(items))
+		results := rill.OrderedMap(rill.FromSlice(items, nil), limit, func(item int) (int, error) { return fn(ctx, item) })
+		err := rill.ForEach(results, 1, func(result int) error {
+			out = append(out, result)
+			return nil
+		})
+		return out, err
+	}},
+	{"conc", func(ctx context.Context, limit int, items []int, fn work) ([]int, error) {
+		out := make([]int, 0, len(items))
+		s := concstream.New().WithMaxGoroutines(limit)
+		for _, item := range items {
+			s.Go(func() concstream.Callback {
+				result, _ := fn(ctx, item)
+				return func() { out = append(out, result) }
+			})
+		}
+		s.Wait()
+		return out, nil
+	}},
+	{"juniper", func(ctx context.Context, limit int, items []int, fn work) ([]int, error) {
+		out := make([]int, 0, len(items))
+		window := 8 * limit // the same as ours
+		results := parallel.MapIterator(iterator.Slice(items), limit, window, func(item int) int {
+			result, _ := fn(ctx, item)
+			return result
+		})
+		for result, ok := results.Next(); ok; result, ok = results.Next() {
+			out = append(out, result)
+		}
+		return out, nil
+	}},
+}
+
+var submitters = []rival{
+	{"batch", func(ctx context.Context, limit int, items []int, fn work) ([]int, error) {
+		q := queue.New(limit)
+		tasks := make([]*queue.Task[int], len(items))
+		for i, item := range items {
+			tasks[i] = queue.Submit(ctx, q, func(ctx context.Context) (int, error) { return fn(ctx, item) })
+		}
+		if err := q.Wait(ctx); err != nil {
+			return nil, err
+		}
+		return gather(len(tasks), func(i int) (int, error) { return tasks[i].Wait(ctx) })
+	}},
+	{"pond", func(ctx context.Context, limit int, items []int, fn work) ([]int, error) {
+		pool := pond.NewResultPool[int](limit)
+		tasks := make([]pond.ResultTask[int], len(items))
+		for i, item := range items {
+			tasks[i] = pool.SubmitErr(func() (int, error) { return fn(ctx, item) })
+		}
+		pool.StopAndWait()
+		return gather(len(tasks), func(i int) (int, error) { return tasks[i].Wait() })
+	}},
+}
+
+func gather(n int, result func(i int) (int, error)) (out []int, err error) {
+	out = make([]int, n)
+	for i := 0; i < n && err == nil; i++ {
+		out[i], err = result(i)
+	}
+	return out, err
+}
+
+var gates = []rival{
+	{"batch", func(ctx context.Context, limit int, items []int, fn work) ([]int, error) {
+		q := queue.New(limit)
+		return crowd(items, func(item int) (result int, err error) {
+			err = q.Do(ctx, func(ctx context.Context) error {
+				result, err = fn(ctx, item)
+				return err
+			})
+			return result, err
+		})
+	}},
+	{"semaphore", func(ctx context.Context, limit int, items []int, fn work) ([]int, error) {
+		sem := semaphore.NewWeighted(int64(limit))
+		return crowd(items, func(item int) (int, error) {
+			if err := sem.Acquire(ctx, 1); err != nil {
+				return 0, err
+			}
+			defer sem.Release(1)
+			return fn(ctx, item)
+		})
+	}},
+}
+
+// crowd shares the items out among 16 goroutines.
+func crowd(items []int, call func(int) (int, error)) ([]int, error) {
+	const callers = 16
+	out, errs := make([]int, len(items)), make([]error, callers)
+	var wg sync.WaitGroup
+	for c := range callers {
+		wg.Go(func() {
+			for i := c * len(items) / callers; i < (c+1)*len(items)/callers && errs[c] == nil; i++ {
+				out[i], errs[c] = call(items[i])
+			}
+		})
+	}
+	wg.Wait()
+	return out, errors.Join(errs...)
+}
