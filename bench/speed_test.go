@@ -22,8 +22,8 @@ func TestRivalThatSkipsWorkIsCaught(t *testing.T) {
 	}
 }
 
-// Benchmark runs our side of each workload alone, for profiling.
-func Benchmark(b *testing.B) {
+// BenchmarkOurs runs our side of each workload alone, for profiling.
+func BenchmarkOurs(b *testing.B) {
 	for _, w := range workloads() {
 		if w.sleep > 0 {
 			continue
