@@ -4,39 +4,68 @@ import "slices"
 
 const notInLine = -1
 
-// A line is a [container/heap] of entries, with the next to start on top.
-// It keeps the index of each entry current.
-type line []*entry
+// A line is a binary heap, with the next entry to start on top. It keeps the
+// index of each entry current.
+//
+// It is not a container/heap because the lock is held meanwhile, and the time
+// goes into reaching entries that other cores have touched. So the keys are in
+// the slice, and an entry is written to only when it moves.
+type line []place
 
-func (l line) Len() int { return len(l) }
+type place struct {
+	priority int
+	arrival  uint64
+	entry    *entry
+}
 
-func (l line) Less(i, j int) bool {
-	if l[i].priority != l[j].priority {
-		return l[i].priority > l[j].priority
+func (p place) before(q place) bool {
+	return p.priority > q.priority || p.priority == q.priority && p.arrival < q.arrival
+}
+
+func (l *line) push(p place) {
+	*l = append(*l, p)
+	l.fill(len(*l)-1, p)
+}
+
+func (l *line) remove(e *entry) {
+	n := len(*l) - 1
+	last := (*l)[n]
+	(*l)[n] = place{}
+	*l = (*l)[:n]
+	if e.index < n {
+		l.fill(e.index, last)
 	}
-	return l[i].arrival < l[j].arrival
-}
-
-func (l line) Swap(i, j int) {
-	l[i], l[j] = l[j], l[i]
-	l[i].index, l[j].index = i, j
-}
-
-func (l *line) Push(x any) {
-	e := x.(*entry)
-	e.index = len(*l)
-	*l = append(*l, e)
-}
-
-func (l *line) Pop() any {
-	last := len(*l) - 1
-	e := (*l)[last]
 	e.index = notInLine
-	(*l)[last] = nil
-	*l = (*l)[:last]
 	// A queue may live as long as the process; the room for one burst need not.
-	if cap(*l) > 1024 && last < cap(*l)/8 {
+	if cap(*l) > 1024 && n < cap(*l)/8 {
 		*l = slices.Clone(*l)
 	}
-	return e
+}
+
+func (l line) setPriority(e *entry, priority int) {
+	l.fill(e.index, place{priority, l[e.index].arrival, e})
+}
+
+// fill moves a hole at i up or down to where p belongs, and puts p in it.
+func (l line) fill(i int, p place) {
+	for i > 0 && p.before(l[(i-1)/2]) {
+		l.set(i, l[(i-1)/2])
+		i = (i - 1) / 2
+	}
+	for child := 2*i + 1; child < len(l); child = 2*i + 1 {
+		if child+1 < len(l) && l[child+1].before(l[child]) {
+			child++
+		}
+		if p.before(l[child]) {
+			break
+		}
+		l.set(i, l[child])
+		i = child
+	}
+	l.set(i, p)
+}
+
+func (l line) set(i int, p place) {
+	l[i] = p
+	p.entry.index = i
 }

@@ -1,7 +1,6 @@
 package queue
 
 import (
-	"container/heap"
 	"container/list"
 	"context"
 	"sync"
@@ -28,9 +27,7 @@ type scheduler struct {
 
 // An entry is a task, or a caller of Do who has to wait.
 type entry struct {
-	priority int
-	arrival  uint64
-	index    int // in the line, or notInLine
+	index int // in the line, or notInLine
 
 	// For a caller of Do, signal is closed when it has a slot. For a task it is
 	// closed at the end, and nil until then unless somebody has asked for it.
@@ -68,8 +65,8 @@ func (s *scheduler) acquire(ctx context.Context, priority int, now bool) bool {
 		s.mu.Unlock()
 		return true
 	}
-	e := &entry{priority: priority, signal: make(chan struct{})}
-	s.enqueue(e)
+	e := &entry{signal: make(chan struct{})}
+	s.enqueue(e, priority)
 	s.mu.Unlock()
 
 	select {
@@ -100,14 +97,13 @@ func (s *scheduler) whenIdle() (idle <-chan struct{}) {
 
 func (s *scheduler) free() bool { return s.running < s.limit && s.pauses == 0 }
 
-func (s *scheduler) enqueue(e *entry) {
+func (s *scheduler) enqueue(e *entry, priority int) {
 	s.arrivals++
-	e.arrival = s.arrivals
-	heap.Push(&s.line, e)
+	s.line.push(place{priority, s.arrivals, e})
 }
 
 func (s *scheduler) dequeue(e *entry) {
-	heap.Remove(&s.line, e.index)
+	s.line.remove(e)
 	s.unwatch(e)
 }
 
@@ -132,7 +128,7 @@ func (s *scheduler) dropTask(e *entry) {
 // which saves starting a goroutine.
 func (s *scheduler) advance(isWorker bool) (next *entry) {
 	for s.free() && len(s.line) > 0 {
-		e := s.line[0]
+		e := s.line[0].entry
 		s.dequeue(e)
 		s.running++
 		switch {
