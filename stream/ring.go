@@ -11,7 +11,8 @@ func (r *ring[S]) len() int { return r.tail - r.head }
 // at returns slot i. The pointer is good until the next push.
 func (r *ring[S]) at(i int) *S { return &r.slots[i&(len(r.slots)-1)] }
 
-func (r *ring[S]) push(s S) {
+// push adds a slot at the tail and returns it.
+func (r *ring[S]) push() *S {
 	if r.len() == len(r.slots) {
 		old := *r
 		r.slots = make([]S, max(2*len(old.slots), 8))
@@ -19,12 +20,12 @@ func (r *ring[S]) push(s S) {
 			*r.at(i) = *old.at(i)
 		}
 	}
-	*r.at(r.tail) = s
 	r.tail++
+	return r.at(r.tail - 1)
 }
 
-// take returns what slot i holds, and leaves nothing of it behind.
-func (r *ring[S]) take(i int) (s S) {
-	s, *r.at(i) = *r.at(i), s
-	return s
+// clear leaves nothing of what slot i holds.
+func (r *ring[S]) clear(i int) {
+	var zero S
+	*r.at(i) = zero
 }
