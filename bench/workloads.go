@@ -46,7 +46,7 @@ func burn(d time.Duration) work {
 	took := make([]time.Duration, 9)
 	for i := range took {
 		start := time.Now()
-		scramble(i, probe)
+		runtime.KeepAlive(scramble(i, probe))
 		took[i] = time.Since(start)
 	}
 	steps := int(probe * d / slices.Min(took))
