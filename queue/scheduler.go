@@ -19,7 +19,7 @@ type scheduler struct {
 	line     line
 	arrivals uint64
 	watches  map[<-chan struct{}]*watch
-	idle     chan struct{} // made by a Wait that has to block
+	idle     chan struct{} // made by Wait; closed and forgotten once the queue is idle
 
 	dropped, panics int
 	firstPanic      *batch.PanicError
