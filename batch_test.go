@@ -7,6 +7,7 @@ import (
 	"io"
 	"math"
 	"math/rand/v2"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -66,7 +67,7 @@ func TestPeakEqualsLimit(t *testing.T) {
 			var mu sync.Mutex
 			workers := map[string]bool{}
 			start := time.Now()
-			err := batch.ForEach(t.Context(), c.limit, tk.Ints(c.n), func(_ context.Context, i int) error {
+			err := batch.ForEach(t.Context(), c.limit, batch.Range(c.n), func(_ context.Context, i int) error {
 				defer g.Enter()()
 				mu.Lock()
 				workers[tk.Goroutine()] = true
@@ -85,15 +86,32 @@ func TestPeakEqualsLimit(t *testing.T) {
 	}
 }
 
+func TestSlotsFillInFewRoundsOfTheScheduler(t *testing.T) {
+	for _, n := range []int{4, 20, 100} {
+		rounds := tk.RoundsToFill(n, func(call func()) {
+			batch.ForEach(t.Context(), n, batch.Range(n), func(context.Context, int) error { call(); return nil })
+		})
+		if rounds > 12 {
+			t.Errorf("%d calls took %d rounds to start", n, rounds)
+		}
+	}
+}
+
+func TestRange(t *testing.T) {
+	for n, want := range map[int]string{math.MinInt: "[]", -1: "[]", 0: "[]", 1: "[0]", 4: "[0 1 2 3]"} {
+		tk.Equal(t, fmt.Sprint("Range of ", n), fmt.Sprint(batch.Range(n)), want)
+	}
+}
+
 func TestLimitOneRunsInOrder(t *testing.T) {
 	var order []int
 	caller := tk.Goroutine()
-	err := batch.ForEach(t.Context(), 1, tk.Ints(100), func(_ context.Context, i int) error {
+	err := batch.ForEach(t.Context(), 1, batch.Range(100), func(_ context.Context, i int) error {
 		tk.Equal(t, "on the caller's goroutine", tk.Goroutine() == caller, false)
 		order = append(order, i)
 		return nil
 	})
-	if err != nil || !slices.Equal(order, tk.Ints(100)) {
+	if err != nil || !slices.Equal(order, batch.Range(100)) {
 		t.Errorf("order %v, error %v", order, err)
 	}
 }
@@ -112,7 +130,7 @@ func TestSlowItemHoldsBackNoOther(t *testing.T) {
 
 func TestResultsStandOnEveryPath(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		got, err := batch.Map(t.Context(), 4, tk.Ints(6), func(ctx context.Context, i int) (int, error) {
+		got, err := batch.Map(t.Context(), 4, batch.Range(6), func(ctx context.Context, i int) (int, error) {
 			switch i {
 			case 0:
 				time.Sleep(time.Second)
@@ -143,7 +161,7 @@ func TestItemsAreNeitherCopiedNorChanged(t *testing.T) {
 func TestFirstErrorStopsTheRun(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var g tk.Gauge
-		err := batch.ForEach(t.Context(), 4, tk.Ints(1000), func(ctx context.Context, i int) error {
+		err := batch.ForEach(t.Context(), 4, batch.Range(1000), func(ctx context.Context, i int) error {
 			defer g.Enter()()
 			if i == 0 {
 				time.Sleep(time.Second)
@@ -176,7 +194,7 @@ func TestCutOffDownloadIsNoSuccess(t *testing.T) {
 	defer server.Close()
 
 	halfway := make(chan struct{})
-	err := batch.ForEach(t.Context(), 2, tk.Ints(2), func(ctx context.Context, i int) error {
+	err := batch.ForEach(t.Context(), 2, batch.Range(2), func(ctx context.Context, i int) error {
 		if i == 0 {
 			<-halfway
 			return io.EOF
@@ -201,7 +219,7 @@ func TestKilledCommandIsInterrupted(t *testing.T) {
 		return
 	}
 	started := make(chan struct{})
-	err := batch.ForEach(t.Context(), 2, tk.Ints(2), func(ctx context.Context, i int) error {
+	err := batch.ForEach(t.Context(), 2, batch.Range(2), func(ctx context.Context, i int) error {
 		if i == 0 {
 			<-started
 			return tk.ErrBoom
@@ -219,13 +237,13 @@ func TestKilledCommandIsInterrupted(t *testing.T) {
 func TestCallerCancels(t *testing.T) {
 	for name, wrap := range map[string]func(context.Context) context.Context{
 		"plain":                    func(ctx context.Context) context.Context { return ctx },
-		"before the run has heard": func(ctx context.Context) context.Context { return &tk.Lagging{Context: ctx} },
+		"before the run has heard": func(ctx context.Context) context.Context { return &tk.Context{Context: ctx, Lag: tk.Forever} },
 	} {
 		tk.Bubble(t, name, func(t *testing.T) {
 			inner, cancel := context.WithCancel(t.Context())
 			time.AfterFunc(time.Second, cancel)
 			outer := wrap(inner)
-			err := batch.ForEach(outer, 3, tk.Ints(5), func(_ context.Context, i int) error {
+			err := batch.ForEach(outer, 3, batch.Range(5), func(_ context.Context, i int) error {
 				<-outer.Done()
 				if i == 1 {
 					return nil
@@ -244,7 +262,7 @@ func TestErrorAtTheDeadlineIsNoFailure(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Minute+lag)
 			defer cancel()
 			start := time.Now()
-			err := batch.ForEach(tk.Overdue{Context: ctx, At: start.Add(time.Minute)}, 1, tk.Ints(3),
+			err := batch.ForEach(&tk.Context{Context: ctx, At: start.Add(time.Minute)}, 1, batch.Range(3),
 				func(ctx context.Context, _ int) error {
 					deadline, _ := ctx.Deadline()
 					time.Sleep(time.Until(deadline)) // as a socket would
@@ -253,6 +271,35 @@ func TestErrorAtTheDeadlineIsNoFailure(t *testing.T) {
 			tk.Equal(t, "account", account(err, 3), want)
 			tk.Equal(t, "time", time.Since(start), time.Minute+min(lag, time.Second))
 		})
+	}
+}
+
+// Whether the socket or the context times out first varies, so this tries it often.
+func TestSocketWithTheCallersDeadlineIsInterrupted(t *testing.T) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0") // never answers
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer listener.Close()
+	conn, err := net.Dial("tcp", listener.Addr().String())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+
+	for range 100 {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
+		err := batch.ForEach(ctx, 1, batch.Range(2), func(ctx context.Context, _ int) error {
+			deadline, _ := ctx.Deadline()
+			conn.SetDeadline(deadline)
+			_, err := conn.Read(make([]byte, 1))
+			return err
+		})
+		cancel()
+		if got := account(err, 2); got != "IN" && got != "NN" {
+			t.Fatalf("account %s: %v", got, err)
+		}
+		tk.Equal(t, "Cause", tk.As[*batch.Error](t, err).Cause, context.DeadlineExceeded)
 	}
 }
 
@@ -268,7 +315,7 @@ func TestDoneContextStartsNothing(t *testing.T) {
 func TestSuccessOutweighsALateCancellation(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	tk.Is(t, batch.ForEach(ctx, 1, tk.Ints(3), func(_ context.Context, i int) error {
+	tk.Is(t, batch.ForEach(ctx, 1, batch.Range(3), func(_ context.Context, i int) error {
 		if i == 2 {
 			cancel()
 		}
@@ -279,7 +326,7 @@ func TestSuccessOutweighsALateCancellation(t *testing.T) {
 func TestPanicAfterCancellationIsNotTheCause(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	err := batch.ForEach(ctx, 1, tk.Ints(1), func(context.Context, int) error {
+	err := batch.ForEach(ctx, 1, batch.Range(1), func(context.Context, int) error {
 		cancel()
 		panic("late")
 	})
@@ -290,7 +337,7 @@ func TestPanicAfterCancellationIsNotTheCause(t *testing.T) {
 func TestRunWaitsForStragglers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		start := time.Now()
-		err := batch.ForEach(t.Context(), 2, tk.Ints(2), func(_ context.Context, i int) error {
+		err := batch.ForEach(t.Context(), 2, batch.Range(2), func(_ context.Context, i int) error {
 			time.Sleep([]time.Duration{time.Second, time.Hour}[i])
 			return tk.ErrBoom
 		})
@@ -300,13 +347,13 @@ func TestRunWaitsForStragglers(t *testing.T) {
 }
 
 func TestRunLeavesNoLiveContext(t *testing.T) {
-	parent := &tk.Lagging{Context: t.Context()}
-	got, _ := batch.Map(parent, 1, tk.Ints(1), func(ctx context.Context, _ int) (context.Context, error) {
-		tk.Equal(t, "registrations during the run", parent.Links(), 1)
+	parent := &tk.Context{Context: t.Context(), Lag: tk.Forever}
+	got, _ := batch.Map(parent, 1, batch.Range(1), func(ctx context.Context, _ int) (context.Context, error) {
+		tk.Equal(t, "registrations during the run", parent.Links.Load(), 1)
 		return ctx, nil
 	})
 	tk.Is(t, got[0].Err(), context.Canceled)
-	tk.Equal(t, "registrations", parent.Links(), 0)
+	tk.Equal(t, "registrations", parent.Links.Load(), 0)
 }
 
 func TestBadLimit(t *testing.T) {
@@ -332,7 +379,7 @@ func TestAllocationsDoNotGrowWithItems(t *testing.T) {
 	ctx := t.Context()
 	for _, n := range []int{8, 50_000} {
 		for _, limit := range []int{1, 4} {
-			items := tk.Ints(n)
+			items := batch.Range(n)
 			got := testing.AllocsPerRun(10, func() { batch.Map(ctx, limit, items, double) })
 			if got > float64(8+limit) {
 				t.Errorf("%d items at limit %d: %v allocations", n, limit, got)
@@ -361,7 +408,7 @@ func TestRandomSchedules(t *testing.T) {
 		var late atomic.Int64
 		did := make([]int, n)
 		ctx, cancel := context.WithCancel(t.Context())
-		got, err := batch.Map(ctx, limit, tk.Ints(n), func(inner context.Context, i int) (int, error) {
+		got, err := batch.Map(ctx, limit, batch.Range(n), func(inner context.Context, i int) (int, error) {
 			defer g.Enter()()
 			if inner.Err() != nil {
 				late.Add(1)
@@ -420,7 +467,7 @@ func TestRandomSchedules(t *testing.T) {
 func BenchmarkMap(b *testing.B) {
 	for _, c := range []struct{ n, limit int }{{8, 4}, {50_000, 4}, {500_000, 4}, {1000, 1000}} {
 		b.Run(fmt.Sprintf("items=%d/limit=%d", c.n, c.limit), func(b *testing.B) {
-			items := tk.Ints(c.n)
+			items := batch.Range(c.n)
 			b.ReportAllocs()
 			for b.Loop() {
 				if _, err := batch.Map(b.Context(), c.limit, items, double); err != nil {

@@ -70,11 +70,7 @@ func ExampleErrorAt_rerun() {
 // To use the index, map over the indexes.
 func ExampleMap_index() {
 	chunks := []string{"GIF8", "9a", ";"}
-	indexes := make([]int, len(chunks))
-	for i := range indexes {
-		indexes[i] = i
-	}
-	fmt.Println(batch.Map(context.Background(), 2, indexes, func(_ context.Context, i int) (string, error) {
+	fmt.Println(batch.Map(context.Background(), 2, batch.Range(len(chunks)), func(_ context.Context, i int) (string, error) {
 		return fmt.Sprintf("part%d=%s", i+1, chunks[i]), nil
 	}))
 	// Output: [part1=GIF8 part2=9a part3=;] <nil>

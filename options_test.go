@@ -21,7 +21,7 @@ func TestContinueOnErrorKeepsFullStrength(t *testing.T) {
 		steps := []func() error{explode, exit, returns(tk.ErrBoom), returns(nil)}
 		var g tk.Gauge
 		start := time.Now()
-		err := batch.ForEach(t.Context(), 3, tk.Ints(12), func(ctx context.Context, i int) error {
+		err := batch.ForEach(t.Context(), 3, batch.Range(12), func(ctx context.Context, i int) error {
 			defer g.Enter()()
 			tk.Is(t, tk.Sleep(ctx, time.Second), nil)
 			return steps[i%4]()
@@ -37,7 +37,7 @@ func TestContinueOnErrorStopsForTheCaller(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), 2500*time.Millisecond)
 		defer cancel()
-		err := batch.ForEach(ctx, 1, tk.Ints(4), func(ctx context.Context, _ int) error {
+		err := batch.ForEach(ctx, 1, batch.Range(4), func(ctx context.Context, _ int) error {
 			tk.Sleep(ctx, time.Second)
 			return tk.ErrBoom
 		}, batch.ContinueOnError())
@@ -64,7 +64,7 @@ func TestProgressReportsSuccessesAndFailures(t *testing.T) {
 func TestSlowReportSlowsTheRun(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var g tk.Gauge
-		batch.ForEach(t.Context(), 4, tk.Ints(50), func(context.Context, int) error {
+		batch.ForEach(t.Context(), 4, batch.Range(50), func(context.Context, int) error {
 			defer g.Enter()()
 			return nil
 		}, batch.WithProgress(func(p batch.Progress) {
@@ -78,7 +78,7 @@ func TestSlowReportSlowsTheRun(t *testing.T) {
 func TestSlowReportDoesNotDelayTheStop(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		start := time.Now()
-		err := batch.ForEach(t.Context(), 3, tk.Ints(3), func(ctx context.Context, i int) error {
+		err := batch.ForEach(t.Context(), 3, batch.Range(3), func(ctx context.Context, i int) error {
 			switch i {
 			case 0:
 				return nil
@@ -102,7 +102,7 @@ func TestAbortedReportReachesTheCallerAfterTheJoin(t *testing.T) {
 			left := make(chan any)
 			go func() {
 				defer func() { left <- recover() }()
-				batch.ForEach(t.Context(), 3, tk.Ints(100), func(ctx context.Context, i int) error {
+				batch.ForEach(t.Context(), 3, batch.Range(100), func(ctx context.Context, i int) error {
 					defer g.Enter()()
 					if i > 0 {
 						<-ctx.Done()
@@ -129,7 +129,7 @@ func TestLaterOptionWins(t *testing.T) {
 		"":  {say("a"), batch.WithProgress(nil)},
 	} {
 		heard = ""
-		_, err := batch.Map(t.Context(), 1, tk.Ints(1), double, opts...)
+		_, err := batch.Map(t.Context(), 1, batch.Range(1), double, opts...)
 		tk.Is(t, err, nil)
 		tk.Equal(t, "heard", heard, want)
 	}
@@ -137,8 +137,8 @@ func TestLaterOptionWins(t *testing.T) {
 
 func TestOptionIsReusable(t *testing.T) {
 	keepGoing := batch.ContinueOnError()
-	tk.Is(t, batch.ForEach(t.Context(), 8, tk.Ints(64), func(ctx context.Context, _ int) error {
-		err := batch.ForEach(ctx, 1, tk.Ints(2), func(context.Context, int) error { return tk.ErrBoom }, keepGoing)
+	tk.Is(t, batch.ForEach(t.Context(), 8, batch.Range(64), func(ctx context.Context, _ int) error {
+		err := batch.ForEach(ctx, 1, batch.Range(2), func(context.Context, int) error { return tk.ErrBoom }, keepGoing)
 		if got := account(err, 2); got != "FF" {
 			return errors.New(got)
 		}
@@ -184,7 +184,7 @@ func TestEachAttemptIsPacedAndThenTimed(t *testing.T) {
 			opts := []batch.Option{batch.WithTimeout(time.Second), batch.WithRateLimit(turns(10*time.Second, "")), every(0, 3)}
 			var times []time.Duration
 			start := time.Now()
-			err := batch.ForEach(t.Context(), 1, tk.Ints(1), func(ctx context.Context, _ int) error {
+			err := batch.ForEach(t.Context(), 1, batch.Range(1), func(ctx context.Context, _ int) error {
 				times = append(times, time.Since(start))
 				<-ctx.Done()
 				times = append(times, time.Since(start))
@@ -210,7 +210,7 @@ func TestTimeoutFailsOnlyItsItem(t *testing.T) {
 func TestLateResultStandsAndHoldsItsSlot(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		start := time.Now()
-		got, err := batch.Map(t.Context(), 1, tk.Ints(2), func(context.Context, int) (time.Duration, error) {
+		got, err := batch.Map(t.Context(), 1, batch.Range(2), func(context.Context, int) (time.Duration, error) {
 			time.Sleep(time.Minute)
 			return time.Since(start), nil
 		}, batch.WithTimeout(time.Second))
@@ -252,7 +252,7 @@ func TestDeadlineEndsABackoff(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		start := time.Now()
-		err := batch.ForEach(ctx, 3, tk.Ints(4), func(context.Context, int) error { return unavailable }, every(time.Hour, 5))
+		err := batch.ForEach(ctx, 3, batch.Range(4), func(context.Context, int) error { return unavailable }, every(time.Hour, 5))
 		tk.Equal(t, "time", time.Since(start), time.Second)
 		tk.Equal(t, "account", account(err, 4), "IIIN") // a backoff keeps its slot
 		tk.Equal(t, "Cause", tk.As[*batch.Error](t, err).Cause, context.DeadlineExceeded)
@@ -275,7 +275,7 @@ func TestPanicIsTriedOnce(t *testing.T) {
 	for name, step := range map[string]func() error{"direct": explode, "Goexit": exit, "nested": nested(explode)} {
 		tk.Bubble(t, name, func(t *testing.T) {
 			calls := 0
-			err := batch.ForEach(t.Context(), 1, tk.Ints(1), func(context.Context, int) error {
+			err := batch.ForEach(t.Context(), 1, batch.Range(1), func(context.Context, int) error {
 				calls++
 				return step()
 			}, every(0, 5))
@@ -348,7 +348,8 @@ func TestFailedWaitEndsTheItem(t *testing.T) {
 					return nil
 				}))(ctx, 0)
 			tk.Equal(t, "waits", waits, 3)
-			tk.Equal(t, "result", got, 2)
+			// Of two Wraps, the inner one is the last attempt, and it has no result.
+			tk.Equal(t, "result", got, map[string]int{"one Wrap": 2, "two": 0}[name])
 			tk.Is(t, err, tk.ErrBoom, io.EOF, io.ErrClosedPipe)
 			tk.Equal(t, "message", err.Error(), "rate limit: boom (last attempt: io: read/write on closed pipe)")
 		})
@@ -372,11 +373,30 @@ func TestEndlessRetriesKeepFewErrors(t *testing.T) {
 
 func TestInnerFailedWaitKeepsTheResult(t *testing.T) {
 	leaf := batch.Wrap(double, batch.WithRateLimit(func(context.Context) error { return tk.ErrBoom }))
-	got, err := batch.Wrap(func(ctx context.Context, i int) (int, error) {
-		_, err := leaf(ctx, i)
-		return 42, err
-	}, every(0, 3))(t.Context(), 0)
-	tk.Equal(t, "outcome", fmt.Sprint(got, err), "42 rate limit: boom")
+	for at, want := range map[int]string{1: "1 rate limit: boom", 2: "2 rate limit: boom (last attempt: EOF)"} {
+		attempt := 0
+		got, err := batch.Wrap(func(ctx context.Context, i int) (int, error) {
+			if attempt++; attempt < at {
+				return attempt, io.EOF
+			}
+			_, err := leaf(ctx, i)
+			return attempt, err
+		}, every(0, 3))(t.Context(), 0)
+		tk.Equal(t, "outcome", fmt.Sprint(got, err), want)
+	}
+}
+
+func TestDeadlineThatNeverComesCausesNoHang(t *testing.T) {
+	for refusal, want := range map[string]string{"rate: Wait(n=1) would exceed context deadline": "...FF", "too late": "....."} {
+		tk.Bubble(t, refusal, func(t *testing.T) {
+			ctx := &tk.Context{Context: context.Background(), At: time.Now().Add(2500 * time.Millisecond)}
+			_, err := batch.Map(ctx, 1, batch.Range(5), double, batch.WithRateLimit(turns(time.Second, refusal)), batch.ContinueOnError())
+			tk.Equal(t, "account", account(err, 5), want)
+			if err != nil {
+				tk.Is(t, err, context.DeadlineExceeded)
+			}
+		})
+	}
 }
 
 func TestWaitsOwnErrorFailsAtOnce(t *testing.T) {
@@ -403,7 +423,7 @@ func TestWaitsOwnErrorFailsAtOnce(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
 			defer cancel()
 			start, calls := time.Now(), 0
-			_, err := batch.Map(ctx, 1, tk.Ints(2), double, batch.ContinueOnError(),
+			_, err := batch.Map(ctx, 1, batch.Range(2), double, batch.ContinueOnError(),
 				batch.WithRateLimit(func(ctx context.Context) error { calls++; return c.wait(ctx) }))
 			tk.Is(t, err, tk.ErrBoom)
 			tk.Equal(t, "account", account(err, 2), "FF")
@@ -436,7 +456,7 @@ func TestForeseenDeadlineIsNoFailure(t *testing.T) {
 			start := time.Now()
 			var calls, waiting tk.Gauge
 			wait := turns(time.Second, refusal)
-			err := batch.ForEach(ctx, 6, tk.Ints(100), func(context.Context, int) error {
+			err := batch.ForEach(ctx, 6, batch.Range(100), func(context.Context, int) error {
 				defer calls.Enter()()
 				return nil
 			}, batch.WithRateLimit(func(ctx context.Context) error {

@@ -23,7 +23,7 @@ func TestLimiterPacesEveryAttempt(t *testing.T) {
 		var times []time.Duration
 		start := time.Now()
 		note := func() { times = append(times, time.Since(start).Round(time.Millisecond)) }
-		batch.ForEach(t.Context(), 1, tk.Ints(1), func(ctx context.Context, _ int) error {
+		batch.ForEach(t.Context(), 1, batch.Range(1), func(ctx context.Context, _ int) error {
 			note()
 			defer note()
 			return tk.Sleep(ctx, time.Hour)
@@ -47,7 +47,7 @@ func TestWorkThatFitsBeforeTheDeadlineRuns(t *testing.T) {
 			var runs sync.WaitGroup
 			for range c.runs {
 				runs.Go(func() {
-					err := batch.ForEach(ctx, 20, tk.Ints(1000), func(ctx context.Context, _ int) error {
+					err := batch.ForEach(ctx, 20, batch.Range(1000), func(ctx context.Context, _ int) error {
 						if err := tk.Sleep(ctx, 10*time.Millisecond); err != nil {
 							return err
 						}

@@ -24,7 +24,7 @@ func (e *dropError) Is(target error) bool { return errors.Is(e.cause, target) }
 
 // Unwrap leaves a cause with a panic to Is, or the drop would count as a panic.
 func (e *dropError) Unwrap() []error {
-	if fault.PanicIn(e.cause) != nil {
+	if fault.OwnPanic(context.Background(), e.cause) != nil {
 		return []error{ErrDropped, e.err}
 	}
 	return []error{ErrDropped, e.err, e.cause}

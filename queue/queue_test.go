@@ -64,7 +64,7 @@ func TestOneLimitCoversAllCallers(t *testing.T) {
 		var maps sync.WaitGroup
 		for range 2 {
 			maps.Go(func() {
-				got, err := batch.Map(t.Context(), 4, tk.Ints(6), call)
+				got, err := batch.Map(t.Context(), 4, batch.Range(6), call)
 				tk.Equal(t, "outcome", fmt.Sprint(got, err), "[0 -1 -2 -3 -4 -5] <nil>")
 			})
 		}
@@ -189,11 +189,6 @@ func TestDoneContextIsDroppedEvenByAnIdleQueue(t *testing.T) {
 	tk.Equal(t, "calls", g.Calls(), 0)
 }
 
-// deaf is a context whose Err reports the end before its Done does.
-type deaf struct{ context.Context }
-
-func (deaf) Done() <-chan struct{} { return nil }
-
 func TestCancellationBeatsTheSlotThatComesWithIt(t *testing.T) {
 	for name, enter := range doors {
 		tk.Bubble(t, name, func(t *testing.T) {
@@ -201,7 +196,7 @@ func TestCancellationBeatsTheSlotThatComesWithIt(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 			defer cancel()
 			time.AfterFunc(time.Minute, q.Pause())
-			tk.Is(t, enter(deaf{ctx}, q, nothing), queue.ErrDropped)
+			tk.Is(t, enter(&tk.Context{Context: ctx, Deaf: true}, q, nothing), queue.ErrDropped)
 			tk.Equal(t, "stats", q.Stats(), queue.Stats{Limit: 1, Dropped: 1})
 		})
 	}
@@ -308,7 +303,7 @@ func TestRetryOutsideHonoursAPauseAndTimeoutInsideSkipsTheLine(t *testing.T) {
 			}
 			return time.Since(start), ctx.Err()
 		}
-		got, err := batch.Map(t.Context(), 1, tk.Ints(1),
+		got, err := batch.Map(t.Context(), 1, batch.Range(1),
 			queue.Wrap(q, batch.Wrap(fn, batch.WithTimeout(time.Second))), batch.WithRetry(batch.Backoff(2, 0, 0)))
 		tk.Equal(t, "outcome", fmt.Sprint(got, err), "[1m0s] <nil>")
 	})

@@ -42,7 +42,7 @@ func TestTaskWaitsContextEndsOnlyThatWait(t *testing.T) {
 
 func TestCancelledTaskIsDroppedBeforeItsWatcherHears(t *testing.T) {
 	inner, cancel := context.WithCancel(t.Context())
-	ctx := &tk.Lagging{Context: inner}
+	ctx := &tk.Context{Context: inner, Lag: tk.Forever}
 	q := queue.New(1)
 	resume := q.Pause()
 	var g tk.Gauge
@@ -59,16 +59,16 @@ func TestCancelledTaskIsDroppedBeforeItsWatcherHears(t *testing.T) {
 }
 
 func TestTasksUnderOneContextShareOneWatch(t *testing.T) {
-	ctx := &tk.Lagging{Context: t.Context()}
+	ctx := &tk.Context{Context: t.Context(), Lag: tk.Forever}
 	q := queue.New(1)
 	resume := q.Pause()
 	for range 100 {
 		submit(ctx, q, nothing)
 	}
-	tk.Equal(t, "registrations", ctx.Links(), 1)
+	tk.Equal(t, "registrations", ctx.Links.Load(), 1)
 	resume()
 	tk.Is(t, q.Wait(t.Context()), nil)
-	tk.Equal(t, "registrations at the end", ctx.Links(), 0)
+	tk.Equal(t, "registrations at the end", ctx.Links.Load(), 0)
 }
 
 func TestCancellationDropsAllOfItsTasksAndNoOther(t *testing.T) {
@@ -111,7 +111,7 @@ func TestPanickingTaskCostsNoSlotAndReachesEveryWait(t *testing.T) {
 		"panic":  {explode, "kaboom"},
 		"Goexit": {func(context.Context) error { runtime.Goexit(); return nil }, batch.ErrGoexit},
 		"nested": {func(ctx context.Context) error {
-			err := batch.ForEach(ctx, 1, tk.Ints(1), func(ctx context.Context, _ int) error { return explode(ctx) })
+			err := batch.ForEach(ctx, 1, batch.Range(1), func(ctx context.Context, _ int) error { return explode(ctx) })
 			return fmt.Errorf("%w, %w", tk.Broken, err)
 		}, "kaboom"},
 	} {
@@ -170,7 +170,7 @@ func TestSetPriorityMovesOnlyAWaitingTask(t *testing.T) {
 	tasks[0].SetPriority(100) // finished
 	tk.Is(t, q.Wait(t.Context()), nil)
 
-	want := tk.Ints(n)
+	want := batch.Range(n)
 	slices.SortStableFunc(want, func(a, b int) int { return priority[b] - priority[a] })
 	tk.Equal(t, "ran once each, in order of priority and arrival", slices.Equal(order, want), true)
 }

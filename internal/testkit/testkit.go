@@ -9,9 +9,12 @@ import (
 	"runtime"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/batch/batch"
 )
 
 // ErrBoom is an error that only the tests produce.
@@ -26,21 +29,33 @@ type Ouroboros struct{}
 func (Ouroboros) Error() string   { return "ouroboros" }
 func (o Ouroboros) Unwrap() error { return o }
 
+// Hydra is an error that lists itself twice. It cannot be compared.
+type Hydra []int
+
+func (Hydra) Error() string     { return "hydra" }
+func (h Hydra) Unwrap() []error { return []error{h, h} }
+
+// Counted is an error that counts how often it is looked into.
+type Counted struct{ Looks atomic.Int64 }
+
+func (*Counted) Error() string   { return "counted" }
+func (c *Counted) Unwrap() error { c.Looks.Add(1); return nil }
+
+// BigError returns the error of a run in which n items failed, and a function
+// that tells how often their errors have been looked into since.
+func BigError(t testing.TB, n int) (err error, looks func() int64) {
+	leaf := new(Counted)
+	err = batch.ForEach(t.Context(), 1, batch.Range(n), func(context.Context, int) error { return leaf }, batch.ContinueOnError())
+	leaf.Looks.Store(0)
+	return err, leaf.Looks.Load
+}
+
 // Opaque is an error that shows the one inside it only through As, as some
 // joins do.
 type Opaque struct{ Inner error }
 
 func (Opaque) Error() string        { return "opaque" }
 func (o Opaque) As(target any) bool { return errors.As(o.Inner, target) }
-
-// Ints returns 0, 1, ... n-1.
-func Ints(n int) []int {
-	s := make([]int, n)
-	for i := range s {
-		s[i] = i
-	}
-	return s
-}
 
 // Bubble runs f as a subtest on a fake clock.
 func Bubble(t *testing.T, name string, f func(*testing.T)) {
@@ -156,40 +171,3 @@ func (g *Gauge) Peak() int { return g.read(&g.peak) }
 
 // Calls returns the number of calls that have started.
 func (g *Gauge) Calls() int { return g.read(&g.calls) }
-
-// Overdue is a context that reports a deadline earlier than its real end.
-type Overdue struct {
-	context.Context
-	At time.Time
-}
-
-// Deadline returns At.
-func (c Overdue) Deadline() (time.Time, bool) { return c.At, true }
-
-// Lagging is a context whose cancellation never reaches the contexts derived
-// from it. It holds open the moment, otherwise too short to test, at which a
-// context is done and its children are not yet.
-type Lagging struct {
-	context.Context
-	mu    sync.Mutex
-	links int
-}
-
-// Value hides the inner context, so that package context calls AfterFunc.
-func (*Lagging) Value(any) any { return nil }
-
-// AfterFunc counts a registration, and never calls it.
-func (c *Lagging) AfterFunc(func()) (stop func() bool) {
-	c.link(1)
-	return sync.OnceValue(func() bool { c.link(-1); return true })
-}
-
-// Links returns the number of registrations that have not been stopped.
-func (c *Lagging) Links() int { return c.link(0) }
-
-func (c *Lagging) link(delta int) int {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.links += delta
-	return c.links
-}
