@@ -1,31 +1,54 @@
 package queue
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 
+	"github.com/batch/batch"
 	"github.com/batch/batch/internal/fault"
 )
 
-// ErrDropped is matched by the error of a call that never ran because its
-// context ended first. Under a retry, an earlier attempt may have run.
-var ErrDropped = errors.New("queue: dropped")
+var (
+	// ErrDropped is matched by the error of a call that never ran, because its
+	// context ended first or the line was full. Under a retry, an earlier attempt
+	// may have run.
+	ErrDropped = errors.New("queue: dropped")
 
-// A dropError is made under the queue's lock, so it calls no method of the cause
-// until it is asked to.
+	// ErrFull is matched by the error of a call that was refused because of
+	// [Queue.WithMaxWaiting]. That error matches [ErrDropped] too.
+	ErrFull = errors.New("too many calls are waiting")
+)
+
+var errRefused = fmt.Errorf("%w: %w", ErrDropped, ErrFull)
+
+// A dropError is the error of a call whose context ended before it could start.
+//
+// Is and As lead to the cause, and Unwrap does not. So a panic in the cause does
+// not count as one of this call, and a cause is searched only once.
 type dropError struct{ err, cause error }
 
-func dropped(ctx context.Context) error { return &dropError{ctx.Err(), context.Cause(ctx)} }
+// newDropError may be called under the queue's lock, so it calls no method of the cause.
+func newDropError(ctx context.Context) error {
+	err := cmp.Or(ctx.Err(), context.Canceled) // see doneError
+	return &dropError{err, cmp.Or(context.Cause(ctx), err)}
+}
 
-func (e *dropError) Error() string { return fmt.Sprintf("%v: %v", ErrDropped, e.cause) }
+func (e *dropError) Error() string   { return fmt.Sprintf("%v: %v", ErrDropped, e.cause) }
+func (e *dropError) Unwrap() []error { return []error{ErrDropped, e.err} }
 
-func (e *dropError) Is(target error) bool { return errors.Is(e.cause, target) }
+func (e *dropError) Is(target error) bool {
+	return target == ErrDropped || errors.Is(e.err, target) || errors.Is(e.cause, target)
+}
 
-// Unwrap leaves a cause with a panic to Is, or the drop would count as a panic.
-func (e *dropError) Unwrap() []error {
-	if fault.OwnPanic(context.Background(), e.cause) != nil {
-		return []error{ErrDropped, e.err}
-	}
-	return []error{ErrDropped, e.err, e.cause}
+func (e *dropError) As(target any) bool {
+	_, wantsPanic := target.(**batch.PanicError)
+	return !wantsPanic && errors.As(e.cause, target)
+}
+
+// doneError returns the error of a context whose Done channel was seen closed.
+// Its Err can be nil again by now, if it came from a pool and has been reused.
+func doneError(ctx context.Context) error {
+	return cmp.Or(fault.ContextError(ctx), context.Canceled)
 }

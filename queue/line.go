@@ -4,18 +4,24 @@ import "slices"
 
 const notInLine = -1
 
-// A line is a binary heap, with the next entry to start on top. It keeps the
-// index of each entry current.
+// A ticket stands in a line for a waiting call, or for a key.
+type ticket struct {
+	index int   // in the line, or notInLine
+	call  *call // the call itself, or the one that the key would start next
+}
+
+// A line is a binary heap, with the next ticket to be served on top. It keeps
+// the index of each ticket current.
 //
 // It is not a container/heap because the lock is held meanwhile, and the time
-// goes into reaching entries that other cores have touched. So the keys are in
-// the slice, and an entry is written to only when it moves.
+// goes into reaching tickets that other cores have touched. So what decides the
+// order is in the slice, and a ticket is written to only when it moves.
 type line []place
 
 type place struct {
 	priority int
 	arrival  uint64
-	entry    *entry
+	ticket   *ticket
 }
 
 func (p place) before(q place) bool {
@@ -27,23 +33,25 @@ func (l *line) push(p place) {
 	l.fill(len(*l)-1, p)
 }
 
-func (l *line) remove(e *entry) {
+func (l *line) remove(t *ticket) {
 	n := len(*l) - 1
 	last := (*l)[n]
 	(*l)[n] = place{}
 	*l = (*l)[:n]
-	if e.index < n {
-		l.fill(e.index, last)
+	if t.index < n {
+		l.fill(t.index, last)
 	}
-	e.index = notInLine
+	t.index = notInLine
 	// A queue may live as long as the process; the room for one burst need not.
 	if cap(*l) > 1024 && n < cap(*l)/8 {
 		*l = slices.Clone(*l)
 	}
 }
 
-func (l line) setPriority(e *entry, priority int) {
-	l.fill(e.index, place{priority, l[e.index].arrival, e})
+func (l line) setPriority(t *ticket, priority int) {
+	if p := l[t.index]; p.priority != priority {
+		l.fill(t.index, place{priority, p.arrival, t})
+	}
 }
 
 // fill moves a hole at i up or down to where p belongs, and puts p in it.
@@ -67,5 +75,5 @@ func (l line) fill(i int, p place) {
 
 func (l line) set(i int, p place) {
 	l[i] = p
-	p.entry.index = i
+	p.ticket.index = i
 }

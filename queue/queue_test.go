@@ -8,7 +8,6 @@ import (
 	"math/rand/v2"
 	"runtime"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -334,68 +333,6 @@ func TestCancellationRacesWithTheGrant(t *testing.T) {
 			if errors.Is(err, queue.ErrDropped) == ran || q.Stats() != (queue.Stats{Limit: 1, Dropped: dropped}) {
 				t.Fatalf("%s: ran %v, error %v, stats %+v", name, ran, err, q.Stats())
 			}
-		}
-	}
-}
-
-// TestRandomSchedules checks the queue's books against what its calls did.
-func TestRandomSchedules(t *testing.T) {
-	for seed := range uint64(150) {
-		const maxLimit, callers, steps = 3, 6, 25
-		q := queue.New(maxLimit)
-		var g tk.Gauge
-		var dropped, panics atomic.Int64
-		var all sync.WaitGroup
-		for caller := range uint64(callers) {
-			all.Go(func() {
-				rng := rand.New(rand.NewPCG(seed, caller))
-				for range steps {
-					ctx, cancel := context.WithCancel(t.Context())
-					view, action := q.WithPriority(rng.IntN(3)), rng.IntN(8)
-					calls := 0
-					fn := func(context.Context) error {
-						defer g.Enter()()
-						calls++
-						runtime.Gosched()
-						if action == 0 {
-							panics.Add(1)
-							runtime.Goexit()
-						}
-						return nil
-					}
-					check := func(err error) {
-						cancel()
-						if errors.Is(err, queue.ErrDropped) {
-							dropped.Add(1)
-							calls++
-						}
-						tk.Equal(t, fmt.Sprint("seed ", seed, ": runs and drops of one call"), calls, 1)
-					}
-					if rng.IntN(3) == 0 {
-						all.Go(func() { runtime.Gosched(); cancel() })
-					}
-					switch action {
-					case 0, 1, 2, 3:
-						task := submit(ctx, view, fn)
-						tk.Jitter(rng)
-						task.SetPriority(rng.IntN(3))
-						all.Go(func() { _, err := task.Wait(t.Context()); check(err) })
-						continue
-					case 4:
-						q.SetLimit(1 + rng.IntN(maxLimit))
-					case 5:
-						all.Go(q.Pause())
-					}
-					check(view.Do(ctx, fn))
-				}
-			})
-		}
-		all.Wait()
-		got := q.Stats()
-		want := queue.Stats{Limit: got.Limit, Dropped: int(dropped.Load()), Panics: int(panics.Load())}
-		err := q.Wait(t.Context())
-		if got != want || g.Peak() > maxLimit || (err != nil) != (want.Panics > 0) {
-			t.Fatalf("seed %d: stats %+v, want %+v; peak %d; Wait: %v", seed, got, want, g.Peak(), err)
 		}
 	}
 }

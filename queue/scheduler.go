@@ -1,148 +1,201 @@
 package queue
 
 import (
-	"container/list"
 	"context"
 	"sync"
 
 	"github.com/batch/batch"
 )
 
-// A scheduler hands out the slots of a queue.
+// A scheduler hands out the slots of a queue and of its keys.
 type scheduler struct {
-	// mu guards the rest, and every entry. Whenever it is unlocked, the line is
-	// empty or no slot is free, so a newcomer who finds one jumps no line.
+	// mu guards the rest, and every lane and call. Whenever it is unlocked, no call
+	// that waits could start.
 	mu       sync.Mutex
-	limit    int
-	running  int // slots that are taken
-	pauses   int // not yet resumed
-	line     line
+	root     lane
 	arrivals uint64
-	watches  map[<-chan struct{}]*watch
-	idle     chan struct{} // made by Wait; closed and forgotten once the queue is idle
+	watches  table[<-chan struct{}, *watch]
 
 	dropped, panics int
 	firstPanic      *batch.PanicError
 }
 
-// An entry is a task, or a caller of Do who has to wait.
-type entry struct {
-	index int // in the line, or notInLine
+// A call is a task, or a caller of Do who has to wait.
+type call struct {
+	ticket ticket // in the line of lane
+	view   *Queue
+	lane   *lane
+	task   *task // nil for a caller of Do
 
-	// For a caller of Do, signal is closed when it has a slot. For a task it is
+	// For a caller of Do, signal is closed when it has its slots. For a task it is
 	// closed at the end, and nil until then unless somebody has asked for it.
 	signal chan struct{}
-
-	// Tasks only. At the end, ctx and call are cleared and err is set.
-	ctx     context.Context
-	call    func() error
-	watched *list.Element // its place in a watch, while in line under a ctx that can end
-	err     error
 }
 
-// closed stands in for a channel that would be closed as soon as it was made.
-var closed = make(chan struct{})
+func (c *call) isWaiting() bool { return c.ticket.index != notInLine }
 
-func init() { close(closed) }
-
-// update makes a change under the lock, and starts whatever that allows.
-func (s *scheduler) update(change func()) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	change()
+// unlock starts the calls that can start, and unlocks s.mu.
+func (s *scheduler) unlock() {
 	s.advance(false)
+	s.mu.Unlock()
 }
 
-// acquire takes a slot, unless ctx ends first.
-func (s *scheduler) acquire(ctx context.Context, priority int, now bool) bool {
+// update changes the lane of q under the lock, and starts whatever that allows.
+func (q *Queue) update(change func(*lane)) {
+	q.s.mu.Lock()
+	defer q.s.unlock()
+	l := q.lane()
+	change(l)
+	q.s.refresh(l)
+}
+
+// acquire takes the slots for a caller of Do, and returns their lane.
+func (s *scheduler) acquire(ctx context.Context, q *Queue, now bool) (*lane, error) {
 	if ctx.Err() != nil {
-		s.update(func() { s.dropped++ })
-		return false
+		s.mu.Lock()
+		s.dropped++
+		s.mu.Unlock()
+		return nil, newDropError(ctx)
 	}
 	s.mu.Lock()
-	if now || s.free() {
-		s.running++
-		s.mu.Unlock()
-		return true
+	l, started, err := s.arrive(q, now)
+	if started || err != nil {
+		s.unlock()
+		return l, err
 	}
-	e := &entry{signal: make(chan struct{})}
-	s.enqueue(e, priority)
-	s.mu.Unlock()
+	c := &call{view: q, lane: l, signal: make(chan struct{})}
+	s.enqueue(c)
+	s.unlock()
 
 	select {
-	case <-e.signal:
+	case <-c.signal:
+		// If the slot and the cancellation come together, the cancellation wins and
+		// the slot is passed on: nothing should start under a dead context.
+		if ctx.Err() == nil {
+			return l, nil
+		}
 	case <-ctx.Done():
 	}
-	// If the slot and the cancellation come together, the cancellation wins and
-	// the slot is passed on: nothing should start under a dead context.
-	if ctx.Err() != nil {
-		s.update(func() { s.drop(e) })
-		return false
+	s.mu.Lock()
+	s.drop(c)
+	s.unlock()
+	return nil, newDropError(ctx)
+}
+
+// The methods below need s.mu held. Most take a view and its lane, and climb the
+// two together: the parent of a view has the settings for the parent of its lane.
+
+// arrive finds the lane of a new call. It starts the call or refuses it, or else
+// the caller must enqueue it.
+func (s *scheduler) arrive(q *Queue, now bool) (_ *lane, started bool, _ error) {
+	l := q.lane()
+	mustWait, full := false, false
+	for view, l := q, l; l != nil; view, l = view.parent, l.parent {
+		mustWait = mustWait || !l.hasRoom(q.weight) || len(l.line) > 0 && l.line[0].priority >= q.priority
+		full = full || view.maxWaiting >= 0 && l.waiting >= view.maxWaiting
 	}
-	return true
+	switch {
+	case now || !mustWait:
+		s.start(q, l)
+		return l, true, nil
+	case full:
+		s.dropped++
+		s.refresh(l)
+		return nil, false, errRefused
+	}
+	return l, false, nil
 }
 
-// whenIdle returns a channel that is closed once nothing runs or waits.
-func (s *scheduler) whenIdle() (idle <-chan struct{}) {
-	s.update(func() {
-		if s.idle == nil {
-			s.idle = make(chan struct{})
-		}
-		idle = s.idle
-	})
-	return idle
+func (s *scheduler) enqueue(c *call) {
+	c.ticket.call = c
+	s.join(&c.lane.line, &c.ticket, c.view.priority)
+	for l := c.lane; l != nil; l = l.parent {
+		l.waiting++
+	}
+	s.refresh(c.lane)
 }
 
-// The methods below need s.mu held.
-
-func (s *scheduler) free() bool { return s.running < s.limit && s.pauses == 0 }
-
-func (s *scheduler) enqueue(e *entry, priority int) {
+// join puts t in a line, behind the others of its priority.
+func (s *scheduler) join(l *line, t *ticket, priority int) {
 	s.arrivals++
-	s.line.push(place{priority, s.arrivals, e})
+	l.push(place{priority, s.arrivals, t})
 }
 
-func (s *scheduler) dequeue(e *entry) {
-	s.line.remove(e)
-	s.unwatch(e)
-}
-
-// drop takes from e its place in the line or, if it has just got one, its slot.
-func (s *scheduler) drop(e *entry) {
-	s.dropped++
-	if e.index == notInLine {
-		s.running--
-	} else {
-		s.dequeue(e)
+// dequeue takes c out of its line. The caller must start it, or refresh its lane.
+func (s *scheduler) dequeue(c *call) {
+	c.lane.line.remove(&c.ticket)
+	for l := c.lane; l != nil; l = l.parent {
+		l.waiting--
+	}
+	if c.task != nil {
+		s.unwatch(c.task)
 	}
 }
 
-// dropTask ends task e, which is in line and whose context is done.
-func (s *scheduler) dropTask(e *entry) {
-	s.drop(e)
-	e.settle(dropped(e.ctx))
-}
-
-// advance gives the free slots to the head of the line, and tells Wait if the
-// queue is idle. A caller that is a worker gets one task back to run itself,
-// which saves starting a goroutine.
-func (s *scheduler) advance(isWorker bool) (next *entry) {
-	for s.free() && len(s.line) > 0 {
-		e := s.line[0].entry
-		s.dequeue(e)
-		s.running++
-		switch {
-		case e.call == nil:
-			close(e.signal)
-		case isWorker && next == nil:
-			next = e
-		default:
-			go s.work(e)
+// start gives a call its slots at every level.
+func (s *scheduler) start(q *Queue, l *lane) {
+	for view, l := q, l; l != nil; view, l = view.parent, l.parent {
+		l.running.add(q.weight)
+		if view.spacing > 0 {
+			l.pauses++ // see timeGaps
+		}
+		if l.parent != nil {
+			l.leaveLine() // the key has had its turn, and refresh puts it at the back
 		}
 	}
-	if s.idle != nil && s.running == 0 && len(s.line) == 0 {
-		close(s.idle)
-		s.idle = nil
+	s.refresh(l)
+}
+
+// release undoes start. If the call ran, its gaps are left to their timers.
+func (s *scheduler) release(q *Queue, l *lane, ran bool) {
+	for view, l := q, l; l != nil; view, l = view.parent, l.parent {
+		l.running.subtract(q.weight)
+		if view.spacing > 0 && !ran {
+			l.pauses--
+		}
+	}
+	s.refresh(l)
+}
+
+// drop takes from c its place in the line or, if it has just got them, its slots.
+func (s *scheduler) drop(c *call) {
+	s.dropped++
+	if c.isWaiting() {
+		s.dequeue(c)
+		s.refresh(c.lane)
+	} else {
+		s.release(c.view, c.lane, false)
+	}
+}
+
+// refresh must follow every change to l. It brings the lanes above up to date,
+// and tells Wait of those that are idle.
+func (s *scheduler) refresh(l *lane) {
+	for ; l != nil; l = l.parent {
+		if l.idle != nil && l.isIdle() {
+			close(l.idle)
+			l.idle = nil
+		}
+		if l.parent != nil {
+			s.refreshKey(l)
+		}
+	}
+}
+
+// advance starts calls from the head of the line while there is room. A caller
+// that is a worker gets one task back to run itself, which saves starting a goroutine.
+func (s *scheduler) advance(isWorker bool) (next *task) {
+	for c := s.root.next(); c != nil; c = s.root.next() {
+		s.dequeue(c)
+		s.start(c.view, c.lane)
+		switch {
+		case c.task == nil:
+			close(c.signal)
+		case isWorker && next == nil:
+			next = c.task
+		default:
+			go s.work(c.task)
+		}
 	}
 	return next
 }

@@ -207,12 +207,16 @@ func noResult(context.Context) (int, error) { return 0, nil }
 
 // backlog returns the bytes that each of n tasks takes while it waits, and the
 // bytes that the queue holds in all once they have run.
-func backlog(t testing.TB, n int) (each float64, left int64) {
+func backlog(t testing.TB, n int, keyEach bool) (each float64, left int64) {
 	q := queue.New(4)
+	view := func(int) *queue.Queue { return q }
+	if keyEach {
+		view = queue.PerKey[int](q, 1)
+	}
 	resume := q.Pause()
 	goroutines, before := runtime.NumGoroutine(), tk.LiveHeap()
-	for range n {
-		queue.Submit(context.Background(), q, noResult)
+	for i := range n {
+		queue.Submit(context.Background(), view(i), noResult)
 	}
 	each = float64(tk.LiveHeap()-before) / float64(n)
 	if grew := runtime.NumGoroutine() - goroutines; grew > 0 {
@@ -220,19 +224,19 @@ func backlog(t testing.TB, n int) (each float64, left int64) {
 	}
 	resume()
 	tk.Is(t, q.Wait(t.Context()), nil)
-	defer runtime.KeepAlive(q)
+	defer runtime.KeepAlive(view)
 	return each, tk.LiveHeap() - before
 }
 
 func TestBacklogIsSmallAndGoesAway(t *testing.T) {
-	if each, left := backlog(t, 50_000); each > 250 || left > 100<<10 {
+	if each, left := backlog(t, 50_000, false); each > 250 || left > 100<<10 {
 		t.Errorf("%.0f bytes a waiting task, and %d left at the end", each, left)
 	}
 }
 
 func BenchmarkBacklogOfAMillion(b *testing.B) {
 	for b.Loop() {
-		each, _ := backlog(b, 1_000_000)
+		each, _ := backlog(b, 1_000_000, false)
 		b.ReportMetric(each, "B/task")
 	}
 }

@@ -3,61 +3,96 @@ package queue
 import (
 	"container/list"
 	"context"
+	"sync"
+	"time"
 )
 
-// A watch drops the tasks in line whose contexts share one Done channel, when
+// A watch drops the waiting tasks whose contexts share one Done channel, when
 // that is closed. An AfterFunc for each task would be simpler, but to cancel a
 // crawl would then start as many goroutines as it has tasks waiting.
 //
 // The scheduler's lock guards it, and it ends with its last task.
 type watch struct {
-	tasks list.List // of *entry
+	done  <-chan struct{} // is kept, because a context may give another next time
+	tasks list.List       // of *task
 	stop  func() bool
 }
 
-// watch sees to it that task e leaves the line if its context ends.
-// It needs s.mu held.
-func (s *scheduler) watch(e *entry) {
-	done := e.ctx.Done()
+// watch arranges for t to be dropped when done, the channel of its context, is
+// closed. It needs s.mu held.
+func (s *scheduler) watch(t *task, done <-chan struct{}) {
 	if done == nil {
 		return
 	}
-	w := s.watches[done]
+	w := s.watches.load(done)
 	if w == nil {
-		w = &watch{}
-		w.stop = context.AfterFunc(e.ctx, func() { s.expire(w) })
-		if s.watches == nil {
-			s.watches = map[<-chan struct{}]*watch{}
-		}
-		s.watches[done] = w
+		w = &watch{done: done}
+		w.stop = afterDone(t.ctx, done, func() { s.expire(w) })
+		s.watches.store(done, w)
 	}
-	e.watched = w.tasks.PushBack(e)
+	t.watch, t.watched = w, w.tasks.PushBack(t)
 }
 
-// unwatch undoes watch, for an entry that has left the line. It needs s.mu held.
-func (s *scheduler) unwatch(e *entry) {
-	if e.watched == nil {
+// unwatch undoes watch, for a task that has left the line. It needs s.mu held.
+func (s *scheduler) unwatch(t *task) {
+	w := t.watch
+	if w == nil {
 		return
 	}
-	done := e.ctx.Done()
-	w := s.watches[done]
-	w.tasks.Remove(e.watched)
-	e.watched = nil
+	w.tasks.Remove(t.watched)
+	t.watch, t.watched = nil, nil
 	if w.tasks.Len() == 0 {
 		w.stop()
-		if delete(s.watches, done); len(s.watches) == 0 {
-			s.watches = nil // a map never shrinks
-		}
+		s.watches.delete(w.done)
 	}
 }
 
 // expire drops the tasks of w one by one, so that others get the lock in between.
 func (s *scheduler) expire(w *watch) {
 	for more := true; more; {
-		s.update(func() {
-			if more = w.tasks.Len() > 0; more {
-				s.dropTask(w.tasks.Back().Value.(*entry))
-			}
-		})
+		s.mu.Lock()
+		if more = w.tasks.Len() > 0; more {
+			s.dropTask(w.tasks.Back().Value.(*task))
+		}
+		s.unlock()
 	}
+}
+
+// afterDone is context.AfterFunc, except that it does not keep ctx. That would
+// keep the values of one task for as long as any other waits, and package context
+// panics if a pooled context is reused just after it has ended.
+func afterDone(ctx context.Context, done <-chan struct{}, f func()) (stop func() bool) {
+	if ctx, ok := ctx.(interface{ AfterFunc(func()) func() bool }); ok {
+		return ctx.AfterFunc(func() { go f() }) // f takes the lock, which may be held here
+	}
+	return context.AfterFunc(&doneContext{done: done, source: ctx}, f)
+}
+
+// A doneContext is a Done channel in the shape of a context, for context.AfterFunc.
+//
+// That asks Value for one thing only: the standard context that owns the channel.
+// If there is one, it registers there, and otherwise it starts a goroutine. So a
+// doneContext keeps the first answer of its source, and forgets the source.
+type doneContext struct {
+	done   <-chan struct{}
+	once   sync.Once
+	source context.Context
+	owner  any
+}
+
+func (c *doneContext) Deadline() (time.Time, bool) { return time.Time{}, false }
+func (c *doneContext) Done() <-chan struct{}       { return c.done }
+
+func (c *doneContext) Err() error {
+	select {
+	case <-c.done:
+		return context.Canceled
+	default:
+		return nil
+	}
+}
+
+func (c *doneContext) Value(key any) any {
+	c.once.Do(func() { c.owner, c.source = c.source.Value(key), nil })
+	return c.owner
 }
