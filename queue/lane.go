@@ -35,12 +35,21 @@ func (l *lane) hasRoom(weight int) bool {
 // next returns the call at the head of the line if l has room for it, or else
 // nil. It never looks further back, so that a heavy call cannot starve.
 func (l *lane) next() *call {
-	if len(l.line) > 0 && l.hasRoom(1) {
-		if c := l.line[0].ticket.call; l.hasRoom(c.view.weight) {
-			return c
+	if l.hasRoom(1) {
+		if head := l.line.head(); head != nil && l.hasRoom(head.call.view.weight) {
+			return head.call
 		}
 	}
 	return nil
+}
+
+// admits says whether a new call through q could start at once, as far as l goes.
+func (l *lane) admits(q *Queue) bool {
+	if !l.hasRoom(q.weight) {
+		return false
+	}
+	head := l.line.head()
+	return head == nil || head.priority < q.priority
 }
 
 func (l *lane) isIdle() bool { return l.waiting == 0 && l.running.value() == 0 }

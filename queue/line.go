@@ -1,79 +1,111 @@
 package queue
 
-import "slices"
-
-const notInLine = -1
+import (
+	"container/heap"
+	"slices"
+)
 
 // A ticket stands in a line for a waiting call, or for a key.
 type ticket struct {
-	index int   // in the line, or notInLine
-	call  *call // the call itself, or the one that the key would start next
-}
-
-// A line is a binary heap, with the next ticket to be served on top. It keeps
-// the index of each ticket current.
-//
-// It is not a container/heap because the lock is held meanwhile, and the time
-// goes into reaching tickets that other cores have touched. So what decides the
-// order is in the slice, and a ticket is written to only when it moves.
-type line []place
-
-type place struct {
+	call     *call // the call itself, or the one that the key would start next
 	priority int
 	arrival  uint64
-	ticket   *ticket
+
+	place      int     // notInLine, inList, or 1 + its index in the heap
+	prev, next *ticket // in the list
 }
 
-func (p place) before(q place) bool {
-	return p.priority > q.priority || p.priority == q.priority && p.arrival < q.arrival
+const notInLine, inList = 0, -1
+
+func (t *ticket) inLine() bool { return t.place != notInLine }
+
+func (t *ticket) before(u *ticket) bool {
+	return t.priority > u.priority || t.priority == u.priority && t.arrival < u.arrival
 }
 
-func (l *line) push(p place) {
-	*l = append(*l, p)
-	l.fill(len(*l)-1, p)
+// A line holds tickets in the order in which they are to be served.
+//
+// Most arrive in that order, and go in a list. Only those that overtake the end of
+// the list go in a heap. A heap alone would do, but each removal from it writes to
+// tickets that other cores have touched, and the lock is held meanwhile.
+type line struct {
+	first, last *ticket
+	heap        ticketHeap
 }
 
+// head returns the ticket to be served next, or nil if the line is empty.
+func (l *line) head() *ticket {
+	if len(l.heap) > 0 && (l.first == nil || l.heap[0].before(l.first)) {
+		return l.heap[0]
+	}
+	return l.first
+}
+
+func (l *line) add(t *ticket) {
+	switch {
+	case l.last == nil:
+		t.place, l.first, l.last = inList, t, t
+	case l.last.before(t):
+		t.place, t.prev, l.last.next, l.last = inList, l.last, t, t
+	default:
+		heap.Push(&l.heap, t)
+	}
+}
+
+// remove does nothing to a ticket that is not in line.
 func (l *line) remove(t *ticket) {
-	n := len(*l) - 1
-	last := (*l)[n]
-	(*l)[n] = place{}
-	*l = (*l)[:n]
-	if t.index < n {
-		l.fill(t.index, last)
-	}
-	t.index = notInLine
-	// A queue may live as long as the process; the room for one burst need not.
-	if cap(*l) > 1024 && n < cap(*l)/8 {
-		*l = slices.Clone(*l)
-	}
-}
-
-func (l line) setPriority(t *ticket, priority int) {
-	if p := l[t.index]; p.priority != priority {
-		l.fill(t.index, place{priority, p.arrival, t})
-	}
-}
-
-// fill moves a hole at i up or down to where p belongs, and puts p in it.
-func (l line) fill(i int, p place) {
-	for i > 0 && p.before(l[(i-1)/2]) {
-		l.set(i, l[(i-1)/2])
-		i = (i - 1) / 2
-	}
-	for child := 2*i + 1; child < len(l); child = 2*i + 1 {
-		if child+1 < len(l) && l[child+1].before(l[child]) {
-			child++
+	if t.place > 0 {
+		heap.Remove(&l.heap, t.place-1)
+	} else if t.place == inList {
+		if t.prev == nil {
+			l.first = t.next
+		} else {
+			t.prev.next = t.next
 		}
-		if p.before(l[child]) {
-			break
+		if t.next == nil {
+			l.last = t.prev
+		} else {
+			t.next.prev = t.prev
 		}
-		l.set(i, l[child])
-		i = child
 	}
-	l.set(i, p)
+	t.place, t.prev, t.next = notInLine, nil, nil
 }
 
-func (l line) set(i int, p place) {
-	l[i] = p
-	p.ticket.index = i
+func (l *line) setPriority(t *ticket, priority int) {
+	if t.priority != priority {
+		l.remove(t)
+		t.priority = priority
+		l.add(t)
+	}
+}
+
+type ticketHeap []*ticket
+
+func (h ticketHeap) Len() int           { return len(h) }
+func (h ticketHeap) Less(i, j int) bool { return h[i].before(h[j]) }
+
+func (h ticketHeap) Swap(i, j int) {
+	h[i], h[j] = h[j], h[i]
+	h[i].place, h[j].place = i+1, j+1
+}
+
+func (h *ticketHeap) Push(t any) {
+	*h = append(*h, t.(*ticket))
+	t.(*ticket).place = len(*h)
+}
+
+func (h *ticketHeap) Pop() any {
+	t := (*h)[len(*h)-1]
+	*h = dropLast(*h)
+	return t
+}
+
+// dropLast shortens s by one, and gives back its memory as it empties. A queue may
+// live as long as the process; the room for one burst need not.
+func dropLast[T any](s []T) []T {
+	s = slices.Delete(s, len(s)-1, len(s))
+	if cap(s) > 1024 && len(s) < cap(s)/8 {
+		return slices.Clone(s)
+	}
+	return s
 }

@@ -32,8 +32,6 @@ type call struct {
 	signal chan struct{}
 }
 
-func (c *call) isWaiting() bool { return c.ticket.index != notInLine }
-
 // unlock starts the calls that can start, and unlocks s.mu.
 func (s *scheduler) unlock() {
 	s.advance(false)
@@ -91,7 +89,7 @@ func (s *scheduler) arrive(q *Queue, now bool) (_ *lane, started bool, _ error) 
 	l := q.lane()
 	mustWait, full := false, false
 	for view, l := q, l; l != nil; view, l = view.parent, l.parent {
-		mustWait = mustWait || !l.hasRoom(q.weight) || len(l.line) > 0 && l.line[0].priority >= q.priority
+		mustWait = mustWait || !l.admits(q)
 		full = full || view.maxWaiting >= 0 && l.waiting >= view.maxWaiting
 	}
 	switch {
@@ -118,7 +116,8 @@ func (s *scheduler) enqueue(c *call) {
 // join puts t in a line, behind the others of its priority.
 func (s *scheduler) join(l *line, t *ticket, priority int) {
 	s.arrivals++
-	l.push(place{priority, s.arrivals, t})
+	t.priority, t.arrival = priority, s.arrivals
+	l.add(t)
 }
 
 // dequeue takes c out of its line. The caller must start it, or refresh its lane.
@@ -140,7 +139,7 @@ func (s *scheduler) start(q *Queue, l *lane) {
 			l.pauses++ // see timeGaps
 		}
 		if l.parent != nil {
-			l.leaveLine() // the key has had its turn, and refresh puts it at the back
+			l.parent.line.remove(&l.ticket) // the key has had its turn, and refresh puts it at the back
 		}
 	}
 	s.refresh(l)
@@ -160,7 +159,7 @@ func (s *scheduler) release(q *Queue, l *lane, ran bool) {
 // drop takes from c its place in the line or, if it has just got them, its slots.
 func (s *scheduler) drop(c *call) {
 	s.dropped++
-	if c.isWaiting() {
+	if c.ticket.inLine() {
 		s.dequeue(c)
 		s.refresh(c.lane)
 	} else {

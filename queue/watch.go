@@ -1,7 +1,6 @@
 package queue
 
 import (
-	"container/list"
 	"context"
 	"sync"
 	"time"
@@ -14,7 +13,7 @@ import (
 // The scheduler's lock guards it, and it ends with its last task.
 type watch struct {
 	done  <-chan struct{} // is kept, because a context may give another next time
-	tasks list.List       // of *task
+	tasks []*task
 	stop  func() bool
 }
 
@@ -30,7 +29,8 @@ func (s *scheduler) watch(t *task, done <-chan struct{}) {
 		w.stop = afterDone(t.ctx, done, func() { s.expire(w) })
 		s.watches.store(done, w)
 	}
-	t.watch, t.watched = w, w.tasks.PushBack(t)
+	t.watch, t.watchIndex = w, len(w.tasks)
+	w.tasks = append(w.tasks, t)
 }
 
 // unwatch undoes watch, for a task that has left the line. It needs s.mu held.
@@ -39,9 +39,10 @@ func (s *scheduler) unwatch(t *task) {
 	if w == nil {
 		return
 	}
-	w.tasks.Remove(t.watched)
-	t.watch, t.watched = nil, nil
-	if w.tasks.Len() == 0 {
+	last := w.tasks[len(w.tasks)-1]
+	w.tasks[t.watchIndex], last.watchIndex = last, t.watchIndex
+	w.tasks, t.watch = dropLast(w.tasks), nil
+	if len(w.tasks) == 0 {
 		w.stop()
 		s.watches.delete(w.done)
 	}
@@ -51,8 +52,8 @@ func (s *scheduler) unwatch(t *task) {
 func (s *scheduler) expire(w *watch) {
 	for more := true; more; {
 		s.mu.Lock()
-		if more = w.tasks.Len() > 0; more {
-			s.dropTask(w.tasks.Back().Value.(*task))
+		if more = len(w.tasks) > 0; more {
+			s.dropTask(w.tasks[len(w.tasks)-1])
 		}
 		s.unlock()
 	}
