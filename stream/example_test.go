@@ -1,11 +1,9 @@
 package stream_test
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,20 +14,6 @@ import (
 )
 
 func parse(_ context.Context, s string) (int, error) { return strconv.Atoi(s) }
-
-func lines(r io.Reader) stream.Source[string] {
-	return stream.FromSeq2(func(yield func(string, error) bool) {
-		scanner := bufio.NewScanner(r)
-		for scanner.Scan() {
-			if !yield(scanner.Text(), nil) { // Text copies; Bytes would not
-				return
-			}
-		}
-		if err := scanner.Err(); err != nil {
-			yield("", err)
-		}
-	})
-}
 
 // The lines of a reader go through two stages, each with a limit of its own.
 func ExampleMap() {

@@ -1,0 +1,51 @@
+package stream_test
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"testing/iotest"
+
+	"github.com/batch/batch/stream"
+)
+
+// lines returns a source of the lines of r, of any length, without their endings.
+func lines(r io.Reader) stream.Source[string] {
+	return func(ctx context.Context, yield func(string) bool) error {
+		// A Read cannot be cancelled, and on os.Stdin not even Close ends it. So
+		// read through a pipe. The goroutine ends when its last Read of r returns.
+		pr, pw := io.Pipe()
+		go func() {
+			_, err := io.Copy(pw, r)
+			pw.CloseWithError(err)
+		}()
+		defer pr.Close()
+		defer context.AfterFunc(ctx, func() { pw.CloseWithError(ctx.Err()) })()
+
+		for reader := bufio.NewReader(pr); ; {
+			line, err := reader.ReadString('\n')
+			if err != nil && err != io.EOF {
+				return err // a bufio.Scanner would first pass on the line that was cut off
+			}
+			if line == "" || !yield(strings.TrimSuffix(strings.TrimSuffix(line, "\n"), "\r")) {
+				return nil
+			}
+		}
+	}
+}
+
+// The lines of a reader as a source. It can be cancelled while the reader is
+// silent, and a line that an error cut off does not pass for a whole one.
+func ExampleSource_lines() {
+	download := io.MultiReader(strings.NewReader("100\n250\n3"), iotest.ErrReader(errors.New("connection reset")))
+	for line, err := range lines(download).All(context.Background()) {
+		fmt.Printf("%q %v\n", line, err)
+	}
+	// Output:
+	// "100" <nil>
+	// "250" <nil>
+	// "" connection reset
+}

@@ -1,0 +1,84 @@
+package stream_test
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/batch/batch"
+	tk "github.com/batch/batch/internal/testkit"
+	"github.com/batch/batch/stream"
+)
+
+// pool runs the steps that are in jobs.
+func pool(ctx context.Context, limit int, jobs chan int, g *tk.Gauge, steps ...step) error {
+	return stream.ForEach(ctx, limit, stream.FromChan(jobs), func(ctx context.Context, i int) error {
+		_, err := script(g, steps...)(ctx, i)
+		return err
+	})
+}
+
+func filled(n int) chan int {
+	jobs := make(chan int, n)
+	for i := range n {
+		jobs <- i
+	}
+	close(jobs)
+	return jobs
+}
+
+func TestForEachLeavesTheRestInTheChannel(t *testing.T) {
+	for name, act := range map[string]func() error{"error": boom, "panic": explode, "Goexit": exit} {
+		tk.Bubble(t, name, func(t *testing.T) {
+			var g tk.Gauge
+			jobs, start := filled(100), time.Now()
+			err := pool(t.Context(), 3, jobs, &g, step{999, nil}, step{1, nil}, step{999, nil}, step{1, act})
+			tk.Equal(t, "Index", err.(*batch.ItemError).Index, 3)
+			tk.Equal(t, "calls, those running, and jobs left", fmt.Sprint(g.Calls(), g.Now(), len(jobs)), "4 0 96")
+			tk.Equal(t, "time", time.Since(start), 2*time.Second)
+		})
+	}
+}
+
+func TestPoolsShareAChannel(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		jobs, start := filled(20), time.Now()
+		var gauges [2]tk.Gauge
+		var pools sync.WaitGroup
+		for i := range gauges {
+			pools.Go(func() {
+				tk.Is(t, pool(t.Context(), 2+i, jobs, &gauges[i], slices.Repeat([]step{{1, nil}}, 20)...), nil)
+			})
+		}
+		pools.Wait()
+		tk.Equal(t, "calls", fmt.Sprint(gauges[0].Calls(), gauges[1].Calls()), "8 12")
+		tk.Equal(t, "time", time.Since(start), 4*time.Second)
+	})
+}
+
+func TestForEachEndsWithItsContextOrABadLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeoutCause(t.Context(), time.Second, io.EOF)
+		defer cancel()
+		jobs := filled(5)
+		tk.Is(t, pool(ctx, 0, jobs, nil), batch.ErrInvalidLimit)
+		tk.Is(t, pool(ctx, 2, jobs, new(tk.Gauge), step{9, boom}, step{9, boom}), context.DeadlineExceeded, io.EOF)
+		tk.Equal(t, "jobs left", len(jobs), 3)
+	})
+}
+
+func TestStoppingOnlyTheSourceLetsCallsFinish(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start := time.Now()
+		err := stream.ForEach(t.Context(), 4, arrivals(3, boom, 1, 2), func(ctx context.Context, _ int) error {
+			return tk.Sleep(ctx, time.Minute)
+		})
+		tk.Equal(t, "error", err, tk.ErrBoom)
+		tk.Equal(t, "time", time.Since(start), time.Minute+2*time.Second)
+	})
+}
