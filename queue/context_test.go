@@ -6,6 +6,7 @@ import (
 	"io"
 	"io/fs"
 	"runtime"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -122,6 +123,10 @@ func TestOddErrorsHarmNoWorker(t *testing.T) {
 		tk.Equal(t, "error", fmt.Sprint(err), fmt.Sprint(odd))
 		_, err = waiting.Wait(t.Context())
 		tk.Is(t, err, queue.ErrDropped, context.Canceled)
+		tk.IsNot(t, err, queue.ErrFull)
+		_, err = batch.Wrap(queue.Wrap(q, func(context.Context, int) (int, error) { return 0, nil }),
+			batch.WithRetry(batch.Backoff(2, 0, 0)))(ctx, 0)
+		tk.Equal(t, "dropped under a retry", strings.Contains(err.Error(), "dropped"), true)
 	}
 }
 

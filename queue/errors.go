@@ -39,7 +39,7 @@ func (e *dropError) Error() string   { return fmt.Sprintf("%v: %v", ErrDropped, 
 func (e *dropError) Unwrap() []error { return []error{ErrDropped, e.err} }
 
 func (e *dropError) Is(target error) bool {
-	return target == ErrDropped || errors.Is(e.err, target) || errors.Is(e.cause, target)
+	return target == ErrDropped || errors.Is(e.err, target) || fault.Is(e.cause, target)
 }
 
 func (e *dropError) As(target any) bool {

@@ -59,6 +59,32 @@ func TestKeyStandsAtThePriorityOfItsBestCall(t *testing.T) {
 	})
 }
 
+func TestUrgentCallGainsNothingFromItsKeysWait(t *testing.T) {
+	eachDoor(t, func(t *testing.T, l *timeline) {
+		q := queue.New(1)
+		key := queue.PerKey[string](q, 1)
+		resume := q.Pause()
+		l.add(key("a"), "a0")
+		l.add(key("b").WithPriority(5), "b5")
+		l.add(key("a").WithPriority(5), "a5")
+		resume()
+		l.expect("b5@0 a5@1 a0@2")
+	})
+}
+
+func TestCallThatDoesNotWaitCostsItsKeyNoTurn(t *testing.T) {
+	eachDoor(t, func(t *testing.T, l *timeline) {
+		q := queue.New(2)
+		key := queue.PerKey[string](q, 9)
+		l.add(q, "first")
+		l.add(key("a").WithWeight(2), "heavy")
+		l.add(q, "light")
+		tk.Is(t, key("a").DoNow(t.Context(), nothing), nil)
+		tk.Is(t, key("a").WithPriority(1).Do(t.Context(), nothing), nil)
+		l.expect("first@0 heavy@1 light@2")
+	})
+}
+
 func TestSetPriorityMovesATaskAcrossKeys(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := &timeline{t: t, zero: time.Now()}

@@ -22,6 +22,7 @@ type lane struct {
 	parent   *lane
 	key      key
 	ticket   ticket // in the line of parent
+	joined   uint64 // the arrival with which ticket joined that line
 	children int    // lanes whose parent this is
 }
 

@@ -41,7 +41,10 @@ func (l *line) head() *ticket {
 	return l.first
 }
 
-func (l *line) add(t *ticket) {
+// put adds t to the line, or moves it.
+func (l *line) put(t *ticket, priority int, arrival uint64) {
+	l.remove(t)
+	t.priority, t.arrival = priority, arrival
 	switch {
 	case l.last == nil:
 		t.place, l.first, l.last = inList, t, t
@@ -69,14 +72,6 @@ func (l *line) remove(t *ticket) {
 		}
 	}
 	t.place, t.prev, t.next = notInLine, nil, nil
-}
-
-func (l *line) setPriority(t *ticket, priority int) {
-	if t.priority != priority {
-		l.remove(t)
-		t.priority = priority
-		l.add(t)
-	}
 }
 
 type ticketHeap []*ticket

@@ -106,18 +106,16 @@ func (s *scheduler) arrive(q *Queue, now bool) (_ *lane, started bool, _ error) 
 
 func (s *scheduler) enqueue(c *call) {
 	c.ticket.call = c
-	s.join(&c.lane.line, &c.ticket, c.view.priority)
+	c.lane.line.put(&c.ticket, c.view.priority, s.nextArrival())
 	for l := c.lane; l != nil; l = l.parent {
 		l.waiting++
 	}
 	s.refresh(c.lane)
 }
 
-// join puts t in a line, behind the others of its priority.
-func (s *scheduler) join(l *line, t *ticket, priority int) {
+func (s *scheduler) nextArrival() uint64 {
 	s.arrivals++
-	t.priority, t.arrival = priority, s.arrivals
-	l.add(t)
+	return s.arrivals
 }
 
 // dequeue takes c out of its line. The caller must start it, or refresh its lane.
@@ -136,10 +134,7 @@ func (s *scheduler) start(q *Queue, l *lane) {
 	for view, l := q, l; l != nil; view, l = view.parent, l.parent {
 		l.running.add(q.weight)
 		if view.spacing > 0 {
-			l.pauses++ // see timeGaps
-		}
-		if l.parent != nil {
-			l.parent.line.remove(&l.ticket) // the key has had its turn, and refresh puts it at the back
+			l.pauses++ // see startGapTimers
 		}
 	}
 	s.refresh(l)
@@ -186,6 +181,7 @@ func (s *scheduler) refresh(l *lane) {
 func (s *scheduler) advance(isWorker bool) (next *task) {
 	for c := s.root.next(); c != nil; c = s.root.next() {
 		s.dequeue(c)
+		c.lane.endTurn()
 		s.start(c.view, c.lane)
 		switch {
 		case c.task == nil:

@@ -20,10 +20,10 @@ func (q *Queue) WithSpacing(d time.Duration) *Queue {
 	return &view
 }
 
-// timeGaps sets the timers that end the gaps of a call. A gap is a pause. It opens
+// startGapTimers sets the timers that end the gaps of a call. A gap is a pause. It opens
 // when the call gets its slots, but is timed from here, just before the call
 // begins, so that a delay in between does not bring two calls closer together.
-func (q *Queue) timeGaps() {
+func (q *Queue) startGapTimers() {
 	for view := q; view != nil; view = view.parent {
 		if view.spacing > 0 {
 			time.AfterFunc(view.spacing, view.resume)

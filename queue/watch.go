@@ -59,10 +59,11 @@ func (s *scheduler) expire(w *watch) {
 	}
 }
 
-// afterDone is context.AfterFunc, except that it does not keep ctx. That would
+// afterDone is context.AfterFunc, except that it does not hand over ctx. That would
 // keep the values of one task for as long as any other waits, and package context
 // panics if a pooled context is reused just after it has ended.
 func afterDone(ctx context.Context, done <-chan struct{}, f func()) (stop func() bool) {
+	// What such a method keeps is up to the context.
 	if ctx, ok := ctx.(interface{ AfterFunc(func()) func() bool }); ok {
 		return ctx.AfterFunc(func() { go f() }) // f takes the lock, which may be held here
 	}
@@ -71,9 +72,9 @@ func afterDone(ctx context.Context, done <-chan struct{}, f func()) (stop func()
 
 // A doneContext is a Done channel in the shape of a context, for context.AfterFunc.
 //
-// That asks Value for one thing only: the standard context that owns the channel.
-// If there is one, it registers there, and otherwise it starts a goroutine. So a
-// doneContext keeps the first answer of its source, and forgets the source.
+// AfterFunc asks Value for one thing only: the standard context that owns the
+// channel. If there is one, it registers there, and otherwise it starts a goroutine.
+// So a doneContext asks its source once, keeps that owner, and forgets the source.
 type doneContext struct {
 	done   <-chan struct{}
 	once   sync.Once
@@ -94,6 +95,11 @@ func (c *doneContext) Err() error {
 }
 
 func (c *doneContext) Value(key any) any {
-	c.once.Do(func() { c.owner, c.source = c.source.Value(key), nil })
+	c.once.Do(func() {
+		if owner, ok := c.source.Value(key).(context.Context); ok && owner.Done() == c.done {
+			c.owner = owner
+		}
+		c.source = nil
+	})
 	return c.owner
 }

@@ -8,7 +8,6 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -157,15 +156,7 @@ func TestBadSizeEndsTheStream(t *testing.T) {
 
 func TestChunkSurvivesYieldFromManyGoroutines(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		src := func(ctx context.Context, yield func(int) bool) error {
-			var all sync.WaitGroup
-			for range 16 {
-				all.Go(func() { upTo(50, nil)(ctx, yield) })
-			}
-			all.Wait()
-			return nil
-		}
-		got, err := collect(t, t.Context(), stream.Chunk(src, 4, 0))
+		got, err := collect(t, t.Context(), stream.Chunk(crowd, 4, 0))
 		tk.Equal(t, "outcome", fmt.Sprint(len(got), len(slices.Concat(got...)), err), "200 800 <nil>")
 	})
 }

@@ -98,11 +98,12 @@ func ExampleMap_logConsumer() {
 	tasks := stream.Map(1, log, func(_ context.Context, r record) (*queue.Task[int], error) {
 		key := account(r.account)
 		return queue.Submit(ctx, key, func(context.Context) (int, error) {
-			err := apply(r)
-			if err != nil {
-				key.Pause() // so that no later record of this key overtakes the failed one
+			resume := key.Pause() // after an error or a panic, no later record of this key starts
+			if err := apply(r); err != nil {
+				return 0, err
 			}
-			return r.offset, err
+			resume()
+			return r.offset, nil
 		}), nil
 	}, stream.WithWindow(100))
 

@@ -13,6 +13,8 @@ import (
 )
 
 // lines returns a source of the lines of r, of any length, without their endings.
+// It reads ahead, and may still be in a Read after an early end, so r is of no
+// further use.
 func lines(r io.Reader) stream.Source[string] {
 	return func(ctx context.Context, yield func(string) bool) error {
 		// A Read cannot be cancelled, and on os.Stdin not even Close ends it. So

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"math"
 	"slices"
 	"sync"
 	"testing"
@@ -43,6 +44,39 @@ func TestForEachLeavesTheRestInTheChannel(t *testing.T) {
 			tk.Equal(t, "time", time.Since(start), 2*time.Second)
 		})
 	}
+}
+
+func TestForEachCallsFnOnEveryItemThatItTakes(t *testing.T) {
+	for _, limit := range []int{1, 8, 64, math.MaxInt} {
+		for range 50 {
+			var g tk.Gauge
+			jobs, steps := filled(200), slices.Repeat([]step{{999, nil}}, 200)
+			steps[0] = step{0, boom}
+			tk.Is(t, pool(t.Context(), limit, jobs, &g, steps...), tk.ErrBoom)
+			tk.Equal(t, "calls and jobs left", g.Calls()+len(jobs), 200)
+			tk.Equal(t, "calls are within the limit", g.Calls() <= limit, true)
+		}
+	}
+}
+
+func TestForEachReturnsThePanicOfASibling(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		err := pool(t.Context(), 3, filled(3), new(tk.Gauge), step{1, boom}, step{999, explode}, step{999, nil})
+		tk.Equal(t, "Index", tk.As[*batch.ItemError](t, err).Index, 0)
+		tk.Equal(t, "Value", tk.As[*batch.PanicError](t, err).Value, "kaboom")
+		tk.IsNot(t, err, context.Canceled)
+	})
+}
+
+func TestForEachKeepsItsLimitWithYieldFromManyGoroutines(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var g tk.Gauge
+		tk.Is(t, stream.ForEach(t.Context(), 3, crowd, func(ctx context.Context, _ int) error {
+			defer g.Enter()()
+			return tk.Sleep(ctx, time.Second)
+		}), nil)
+		tk.Equal(t, "calls and peak", fmt.Sprint(g.Calls(), g.Peak()), "800 3")
+	})
 }
 
 func TestPoolsShareAChannel(t *testing.T) {

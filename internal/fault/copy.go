@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"reflect"
 	"runtime/debug"
 	"time"
 
@@ -66,34 +65,29 @@ func OwnPanic(ctx context.Context, err error) *batch.PanicError {
 
 // findPanic returns a panic that is in err and not in except, or nil.
 func findPanic(err, except error) *batch.PanicError {
-	return searchPanics(err, except, func(p *batch.PanicError) bool {
-		return searchPanics(except, nil, func(q *batch.PanicError) bool { return q == p }) == nil
-	})
+	p := searchPanics(err, func(err error) bool { return same(err, except) })
+	// p may still be a part of except. Look into an Error there only as a last
+	// resort, because it can be huge, and err is most likely to hold it whole.
+	for _, intoErrors := range []bool{false, true} {
+		if p != nil && except != nil {
+			parts := partsOf(except, intoErrors)
+			p = searchPanics(err, func(err error) bool { return same(err, err) && parts[err] })
+		}
+	}
+	return p
 }
 
-// searchPanics returns the first panic in err that it is to accept, or nil. It
-// does not look inside skip.
-func searchPanics(err, skip error, accept func(*batch.PanicError) bool) (found *batch.PanicError) {
+// searchPanics returns the first panic in err, apart from the errors to skip.
+func searchPanics(err error, skip func(error) bool) (found *batch.PanicError) {
 	walk(err, func(err error) []error {
-		if found != nil || same(err, skip) {
+		if found != nil || skip(err) {
 			return nil
 		}
-		var p *batch.PanicError
-		switch e := err.(type) {
-		case *batch.PanicError:
-			p = e
-		case *batch.Error:
-			var known bool
-			if p, known = knownPanic(e); !known {
-				return e.Unwrap()
-			} else if p == nil {
-				return nil
-			}
-		case interface{ As(any) bool }:
-			e.As(&p)
-		}
-		if p != nil && accept(p) {
+		p, known := shownPanic(err)
+		if p != nil && !skip(p) {
 			found = p
+		}
+		if found != nil || known && p == nil {
 			return nil
 		}
 		return unwrap(err)
@@ -101,40 +95,79 @@ func searchPanics(err, skip error, accept func(*batch.PanicError) bool) (found *
 	return found
 }
 
+// partsOf returns the set of err and the errors in it.
+func partsOf(err error, intoErrors bool) map[error]bool {
+	parts := map[error]bool{}
+	walk(err, func(err error) []error {
+		p, known := shownPanic(err)
+		if parts[p] = true; same(err, err) {
+			parts[err] = true
+		}
+		if known && (p == nil || !intoErrors) {
+			return nil
+		}
+		return unwrap(err)
+	})
+	return parts
+}
+
+// shownPanic returns the panic that err is, or that it shows without being
+// unwrapped. If known is true, a nil p means that err holds none at all.
+func shownPanic(err error) (p *batch.PanicError, known bool) {
+	switch e := err.(type) {
+	case *batch.PanicError:
+		return e, false
+	case *batch.Error:
+		return knownPanic(e)
+	case interface{ As(any) bool }:
+		var p *batch.PanicError
+		e.As(&p)
+		return p, false
+	}
+	return nil, false
+}
+
 // walk visits err, and then in turn the errors that each visit returns. errors.Is
 // and errors.As are not safe to call in a worker: they crash on an error whose
 // methods panic, as those of a nil *fs.PathError do, and hang on one that wraps
 // itself. Here such an error ends only its own branch.
 func walk(err error, visit func(error) (inside []error)) {
-	// seen cannot detect a cycle of errors that are no map keys, or that are made
+	// seen cannot detect a cycle of errors that cannot be map keys, or that are made
 	// anew by each Unwrap. These bounds end such a search.
 	const maxUnhashable, maxErrors = 10_000, 1_000_000
 	seen, unhashable := map[error]bool{}, 0
-	visitOnce := func(err error) []error {
+	visitSafely := func(err error) []error {
 		defer func() { _ = recover() }()
-		if !same(err, err) {
-			if unhashable++; unhashable > maxUnhashable {
-				return nil
-			}
-		} else if seen[err] {
-			return nil
-		} else {
-			seen[err] = true
-		}
 		return visit(err)
 	}
 	for i, list := 0, append(make([]error, 0, 8), err); i < len(list); i++ {
 		if list[i] == nil {
 			continue
 		}
-		if inside := visitOnce(list[i]); len(list) < maxErrors {
+		switch inside := visitSafely(list[i]); {
+		case len(inside) == 0 || len(list) > maxErrors:
+		case !same(list[i], list[i]):
+			if unhashable++; unhashable < maxUnhashable {
+				list = append(list, inside...)
+			}
+		case !seen[list[i]]:
+			seen[list[i]] = true
 			list = append(list, inside...)
 		}
 	}
 }
 
+// is says whether err itself, without being unwrapped, matches target.
+func is(err, target error) bool {
+	e, ok := err.(interface{ Is(error) bool })
+	return same(err, target) || ok && e.Is(target)
+}
+
 // same is a == b, except that it does not panic on errors that cannot be compared.
-func same(a, b error) bool { return reflect.ValueOf(a).Comparable() && a == b }
+func same(a, b error) bool {
+	defer func() { _ = recover() }()
+	return a == b
+}
 
 func unwrap(err error) []error {
 	if e, ok := err.(interface{ Unwrap() []error }); ok {

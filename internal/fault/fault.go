@@ -14,5 +14,16 @@ import (
 func knownPanic(e *batch.Error) (p *batch.PanicError, known bool) {
 	fields := reflect.ValueOf(e).Elem()
 	p = (*batch.PanicError)(fields.FieldByName("firstPanic").UnsafePointer())
-	return p, fields.FieldByName("searched").Int() == int64(1+len(e.Failures))
+	return p, fields.FieldByName("searched").Bool()
+}
+
+// Is is errors.Is, except that no error can make it crash or hang.
+func Is(err, target error) (found bool) {
+	walk(err, func(err error) []error {
+		if found = found || is(err, target); found {
+			return nil
+		}
+		return unwrap(err)
+	})
+	return found
 }

@@ -1,0 +1,104 @@
+package stream
+
+import (
+	"context"
+
+	"github.com/batch/batch"
+	"github.com/batch/batch/internal/fault"
+)
+
+// ForEach calls fn on each item of src, at most limit calls at a time, and returns
+// when src has ended and the calls have returned. The first failure cancels the
+// other calls, and is returned as a [*batch.ItemError].
+//
+// It takes an item only when a slot is free. So several can share one channel, and
+// after a failure the rest is still in it. Every item that it takes is passed to fn,
+// if need be with a context that has just been cancelled.
+//
+// To let the calls in flight finish, stop src rather than cancel ctx.
+func ForEach[T any](ctx context.Context, limit int, src Source[T], fn func(context.Context, T) error) error {
+	if limit < 1 {
+		return fault.LimitError(limit)
+	}
+	p := &pool[T]{limit: limit, fn: fn}
+	err := p.run(ctx, func(ctx context.Context) error { return src(ctx, p.accept) }, p.wait)
+	return withPanics(ctx, err, append(p.failures, p.srcErr)...)
+}
+
+// A pool is one run of ForEach. It is not a Map, because that lets items wait for a
+// worker, and drops them at a failure.
+type pool[T any] struct {
+	limit int
+	fn    func(context.Context, T) error
+
+	feed           // its mu guards the rest
+	taken, running int
+	closed         bool    // the source has been told to stop
+	failures       []error // those that wait has not returned, oldest first
+}
+
+// accept is the source's yield. It starts the call, and waits for the next free slot.
+func (p *pool[T]) accept(item T) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	// Only a source that yields from several goroutines finds no slot free here.
+	for p.running >= p.limit && !p.closed {
+		p.hasRoom.Wait()
+	}
+	if p.closed || p.srcDone {
+		return false
+	}
+	index := p.taken
+	p.taken++
+	p.running++
+	p.join.Go(func() { p.call(index, item) })
+
+	for p.running >= p.limit && !p.stopped() {
+		p.hasRoom.Wait()
+	}
+	p.closed = p.stopped()
+	return !p.closed
+}
+
+func (p *pool[T]) call(index int, item T) {
+	var err error
+	returned := false
+	defer func() {
+		if !returned {
+			err = fault.NewPanicError(recover())
+		}
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.running--
+		if err != nil {
+			p.halted = true
+			p.failures = append(p.failures, &batch.ItemError{Index: index, Err: err})
+		}
+		p.hasRoom.Broadcast()
+		if p.stopped() || p.srcDone {
+			p.hasOutcome.Signal()
+		}
+	}()
+	if err = p.fn(p.ctx, item); err != nil {
+		fault.WaitIfOverdue(p.caller)
+	}
+	returned = true
+}
+
+// wait returns what ended the run.
+func (p *pool[T]) wait() (err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for {
+		switch {
+		case p.caller.Err() != nil:
+			return fault.ContextError(p.caller)
+		case len(p.failures) > 0:
+			err, p.failures = p.failures[0], p.failures[1:]
+			return err
+		case p.srcDone && p.running == 0:
+			return p.takeSourceError()
+		}
+		p.hasOutcome.Wait()
+	}
+}
