@@ -11,12 +11,13 @@ import (
 //
 // The scheduler's lock guards all but parent and key, which never change.
 type lane struct {
-	limit   int
-	running slotCount
-	waiting int           // calls in this line and in the lines below
-	pauses  int           // those not yet resumed, and the gaps that are open
-	line    line          // its own calls, and the keys below that could start one
-	idle    chan struct{} // made by Wait; closed and forgotten once the lane is idle
+	limit    int
+	running  slotCount
+	waiting  int           // calls in this line and in the lines below
+	pauses   int           // those not yet resumed, and the gaps that are open
+	line     line          // its own calls, and the keys below that could start one
+	idle     chan struct{} // made by Wait; closed and forgotten once the lane is idle
+	adaptive *adaptive     // nil unless the lane finds its own limit
 
 	// These are for keys. The parent and key of the queue's own lane are nil.
 	parent   *lane

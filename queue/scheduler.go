@@ -89,6 +89,9 @@ func (s *scheduler) arrive(q *Queue, now bool) (_ *lane, started bool, _ error) 
 	l := q.lane()
 	mustWait, full := false, false
 	for view, l := q, l; l != nil; view, l = view.parent, l.parent {
+		if view.overloaded != nil && l.adaptive == nil {
+			l.startAdapting(q.weight)
+		}
 		mustWait = mustWait || !l.admits(q)
 		full = full || view.maxWaiting >= 0 && l.waiting >= view.maxWaiting
 	}

@@ -1,0 +1,148 @@
+package queue
+
+import (
+	"context"
+	"time"
+
+	"github.com/batch/batch/internal/fault"
+)
+
+// WithAdaptiveLimit returns a view whose calls teach the queue or key its limit.
+// overloaded says whether an error means "too much at once", as a 429, a 503 or a
+// timeout does. It is asked only about errors that are not nil, on the goroutine of
+// the call. A nil overloaded turns the setting off.
+//
+// From the first such call on, the limit that was given, or that [Queue.SetLimit]
+// sets, is a ceiling, and [Queue.Stats] shows the limit in force for all calls. It
+// starts at 1 and rises while calls succeed and others wait. It falls on overloads,
+// and when calls get slower as it rises. At 1 it can slow down further, by gaps of
+// up to a second. Other errors, panics, and errors of a call whose context has ended
+// teach it nothing. A key forgets after about a minute without calls. How it steers
+// may change between releases.
+//
+// It finds the limit by sometimes passing it, so a few calls in a hundred are refused
+// and must be retried outside the slot: put [batch.WithRetry] around [Wrap], or have
+// a task submit itself again. It knows only what its own process sees.
+//
+// A fixed limit is better if you know the number, if a run is over within a few dozen
+// round trips, or if a refusal is costly or gets you banned. For a published rate or
+// quota, use [Queue.WithSpacing] or [batch.WithRateLimit].
+func (q *Queue) WithAdaptiveLimit(overloaded func(error) bool) *Queue {
+	view := *q
+	view.overloaded = overloaded
+	return &view
+}
+
+const (
+	forgetAfter  = time.Minute
+	weightMemory = 50 // calls over which the usual weight is averaged
+)
+
+// An adaptive connects a lane to its controller. The controller counts calls and the
+// lane counts slots, so the usual weight of a call converts between them.
+//
+// The scheduler's lock guards it.
+type adaptive struct {
+	controller
+	ceiling     int
+	usualWeight float64
+
+	// These are for keys.
+	idleSince time.Time   // zero while the key has calls
+	forget    *time.Timer // nil until the key is first idle
+}
+
+// A probe is the start of a call, as one adaptive lane saw it.
+type probe struct {
+	view  *Queue
+	lane  *lane
+	load  float64
+	began time.Time
+}
+
+// startProbes notes the start of a call through q, at each level that adapts.
+func (q *Queue) startProbes(l *lane) (probes []probe) {
+	for view := q; view != nil; view, l = view.parent, l.parent {
+		if view.overloaded != nil {
+			q.s.mu.Lock()
+			others := float64(l.running.value()-q.weight) / l.adaptive.usualWeight
+			q.s.mu.Unlock()
+			probes = append(probes, probe{view, l, 1 + others, time.Now()})
+		}
+	}
+	return probes
+}
+
+// finishProbes passes on the outcome of a call. The call still holds its slots, so
+// that none is handed on under a limit that is about to fall.
+func (q *Queue) finishProbes(ctx context.Context, probes []probe, err error) {
+	for _, p := range probes {
+		o := outcome{load: p.load, took: time.Since(p.began), overloaded: err != nil}
+		if err != nil {
+			fault.WaitIfOverdue(ctx)
+			if ctx.Err() != nil || fault.OwnPanic(ctx, err) != nil || !p.view.overloaded(err) {
+				continue
+			}
+		}
+		q.s.mu.Lock()
+		if gap := p.lane.learn(o, q.weight); gap > 0 {
+			p.lane.pauses++
+			time.AfterFunc(gap, p.view.resume)
+		}
+		q.s.refresh(p.lane)
+		q.s.unlock()
+	}
+}
+
+// The methods below need the scheduler's lock held.
+
+func (l *lane) startAdapting(weight int) {
+	l.adaptive = &adaptive{controller: newController(), usualWeight: float64(weight)}
+	l.setLimit(l.limit)
+}
+
+// setLimit sets the limit of l or, if l adapts, its ceiling.
+func (l *lane) setLimit(limit int) {
+	l.limit = limit
+	if a := l.adaptive; a != nil {
+		a.ceiling = limit
+		if slots := max(a.limit, 1) * a.usualWeight; slots < float64(limit) {
+			l.limit = int(slots)
+		} else {
+			// Half a slot more, so that rounding cannot leave the limit just short of its ceiling.
+			a.capAt((float64(limit) + 0.5) / a.usualWeight)
+		}
+	}
+}
+
+// learn moves the limit of l, and returns the gap to leave before the next start.
+func (l *lane) learn(o outcome, weight int) (gap time.Duration) {
+	a := l.adaptive
+	head := l.line.head()
+	o.othersWait = head != nil && head.call.view.weight > l.limit-l.running.value()
+	a.observe(o)
+	a.usualWeight += (float64(weight) - a.usualWeight) / weightMemory
+	l.setLimit(a.ceiling)
+	return a.gap()
+}
+
+// forgetWhenIdle keeps a timer running while the key of l has no calls.
+func (s *scheduler) forgetWhenIdle(l *lane) {
+	switch a := l.adaptive; {
+	case !l.isIdle():
+		a.idleSince = time.Time{}
+	case a.forget == nil:
+		a.idleSince, a.forget = time.Now(), time.AfterFunc(forgetAfter, func() {
+			s.mu.Lock()
+			defer s.unlock()
+			// The key may have had calls since this timer was set.
+			if l.adaptive == a && !a.idleSince.IsZero() && time.Since(a.idleSince) >= forgetAfter {
+				l.adaptive, l.limit = nil, a.ceiling
+				s.refresh(l)
+			}
+		})
+	case a.idleSince.IsZero():
+		a.idleSince = time.Now()
+		a.forget.Reset(forgetAfter)
+	}
+}

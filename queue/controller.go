@@ -1,0 +1,223 @@
+package queue
+
+import (
+	"math"
+	"time"
+)
+
+// A controller finds a limit from the outcomes of calls. It has no lock, clock or
+// goroutine. The constants were chosen on simulated back ends; see bench/sim.
+//
+// Each success raises the limit a little. It is cut when more calls are refused than
+// chance explains, and when calls get slower.
+type controller struct {
+	// limit is in calls. Below 1 it is the share of the time that one call may run,
+	// and the rest is a gap.
+	limit float64
+	gain  float64 // what a success adds to limit
+	edge  float64 // the load at which the last cut was made
+
+	usualLoad float64 // of the recent successes
+	usualTime float64 // of the recent successes, in seconds
+
+	excess     float64 // recent refusals beyond those that are tolerated
+	background float64 // the share of calls that are refused whatever the load
+
+	// These are for latency, which is compared in rounds of calls.
+	round, baseline sample
+	beforeTrial     sample  // empty unless a cut is on trial
+	settling        float64 // calls to ignore before the trial's round begins
+}
+
+// An outcome is a success or a refusal.
+type outcome struct {
+	load       float64 // the calls that were running when this one began, with itself
+	took       time.Duration
+	overloaded bool
+	othersWait bool // the limit is holding back a call
+}
+
+// How the limit rises.
+const (
+	// At first the limit triples with each round trip. That pace is halved by the time
+	// it reaches rampEnd, since news of an overload takes a round trip or two to come.
+	firstGain, rampEnd = 2.5, 80
+
+	// Each cut lowers the gain, so that the edge is passed seldom. The gain comes back
+	// slowly, or quickly once the limit is clearly beyond the edge and all is well.
+	minGain, maxGain             = 0.008, 0.25
+	gainAfterCut, gainAfterTrial = 0.67, 0.45
+	slowRegrowth, quickRegrowth  = 1.003, 1.03
+	clearly                      = 0.05
+
+	// After an outage, the limit returns at the first pace to this share of the usual load.
+	returnTo               = 0.9
+	loadMemory, timeMemory = 70, 8 // in successes
+)
+
+// How refusals lower it.
+const (
+	// Each success forgives a part of a refusal, and a few may come together. Both
+	// allowances grow with the background, or a flaky back end would drive the limit to 1.
+	forgiven, forgivenPerBackground = 0.04, 1.2
+	burst, burstPerBackground       = 1.5, 24
+
+	// The background is taken to be high at first, so that chance does not end the ramp.
+	firstBackground, maxBackground, backgroundMemory = 0.16, 0.3, 90
+
+	// A cut goes clearly below the edge, where the background can be measured.
+	cutTo, cutBelowOneTo = 0.91, 0.75
+	maxGap               = 1.0 // seconds
+)
+
+// How latency lowers it. Latencies are logarithms, so 0.45 means 57% slower.
+const (
+	tooSlow = 0.45
+
+	// A round ends when its mean is known well enough, or is plainly too slow.
+	firstBaseline, minRound, maxRound = 4, 8, 400 // in calls
+	roundPerLoad, precision           = 0.3, 0.065
+
+	// A trial cuts the load, deeply if calls are very slow. If latency falls by less
+	// than this share of the cut, the load was not the cause.
+	trialTo, deepestTrialTo, minEffect = 0.77, 0.3, 0.45
+
+	minLatency = time.Millisecond // shorter ones say more about the client than the back end
+)
+
+func newController() controller {
+	return controller{limit: 1, gain: firstGain, edge: math.Inf(1), usualTime: 0.01, background: firstBackground}
+}
+
+func (c *controller) observe(o outcome) {
+	if o.load == 1 {
+		o.load = min(c.limit, 1)
+	}
+	// Refusals that come although the load is clearly below the edge are not its fault.
+	if o.load < c.edge*(1-clearly) {
+		c.background -= c.background / backgroundMemory
+		if o.overloaded {
+			c.background = min(c.background+1.0/backgroundMemory, maxBackground)
+		}
+	}
+	if o.overloaded {
+		c.refused(o.load)
+	} else {
+		seconds := max(o.took, minLatency).Seconds()
+		c.succeeded(o, seconds)
+		c.checkLatency(o.load, math.Log(seconds))
+	}
+	c.limit = max(c.limit, c.usualTime/(c.usualTime+maxGap))
+}
+
+// gap returns how long to wait after a call before the next may start.
+func (c *controller) gap() time.Duration {
+	return time.Duration(c.usualTime * max(1/c.limit-1, 0) * float64(time.Second))
+}
+
+func (c *controller) capAt(ceiling float64) { c.limit = min(c.limit, max(ceiling, 1)) }
+
+func (c *controller) succeeded(o outcome, seconds float64) {
+	c.excess = max(c.excess-forgiven-forgivenPerBackground*c.background/(1-c.background), 0)
+	c.usualLoad += (o.load - c.usualLoad) / loadMemory
+	c.usualTime += (seconds - c.usualTime) / timeMemory
+	// A limit that holds nobody back is untested, and must not rise.
+	if !o.othersWait && c.limit >= 1 || c.beforeTrial.n > 0 {
+		return
+	}
+
+	fastest := firstGain / (1 + c.limit/rampEnd)
+	step := func(gain float64) float64 { return c.limit + min(gain, fastest)*min(c.limit, 1) }
+	c.limit = max(step(c.gain), min(step(fastest), returnTo*c.usualLoad))
+	if o.load > c.edge*(1+clearly) {
+		c.gain = min(c.gain*quickRegrowth, firstGain)
+	} else if c.gain < maxGain {
+		c.gain *= slowRegrowth
+	}
+}
+
+func (c *controller) refused(load float64) {
+	tolerated := burst + burstPerBackground*c.background
+	if c.excess++; c.excess <= tolerated {
+		return
+	}
+	c.excess = tolerated
+	if load <= c.limit { // or else it began before the last cut, and is no news
+		c.markEdge(load, gainAfterCut)
+	}
+	if load <= 1 {
+		c.limit = min(c.limit, load*cutBelowOneTo)
+	} else {
+		// Each refusal takes a call off the limit, but those that began together halve it at most.
+		c.limit = min(c.limit, max(min(math.Floor(c.limit)-1, load*cutTo), load/2))
+	}
+	c.beforeTrial = sample{}
+}
+
+func (c *controller) markEdge(load, gainFactor float64) {
+	c.edge, c.gain = load, max(min(c.gain, maxGain)*gainFactor, minGain)
+}
+
+// checkLatency serves back ends that never refuse, and only get slower. They may do
+// that for reasons of their own, so a cut is a trial, and is undone if it does not help.
+func (c *controller) checkLatency(load, latency float64) {
+	before := c.beforeTrial
+	if before.n > 0 && load > max(c.limit, 1) {
+		return // it began before the cut
+	}
+	if c.settling > 0 {
+		c.settling-- // the first calls to end are the quick ones
+		return
+	}
+	c.round.add(load, latency)
+	if c.baseline.n == 0 && c.round.n == firstBaseline {
+		c.baseline = c.round
+	}
+	round := c.round
+	if round.n < max(minRound, roundPerLoad*round.load) {
+		return
+	}
+	// A baseline of few calls may be low by chance.
+	threshold := tooSlow + 1.5*round.deviation()/math.Sqrt(c.baseline.n)
+	doubt := round.deviation() / math.Sqrt(round.n)
+	switch {
+	case doubt <= precision || round.n >= maxRound:
+	case before.n > 0 && round.n >= 4*before.n: // the limit cannot rise while a trial lasts
+	case before.n == 0 && round.latency-c.baseline.latency > threshold+2*doubt:
+	default:
+		return
+	}
+	c.round, c.beforeTrial = sample{}, sample{}
+
+	if before.n > 0 {
+		if before.latency-round.latency < minEffect*math.Log(before.load/round.load) {
+			c.baseline, c.limit = round, max(c.limit, before.load)
+			return
+		}
+		c.markEdge(before.load, gainAfterTrial)
+	}
+	switch slower := round.latency - c.baseline.latency; {
+	case slower < 0:
+		c.baseline.latency += slower * round.n / (round.n + c.baseline.n)
+		c.baseline.n = round.n
+	case slower <= threshold:
+	case round.load < 1.5: // there is no load to cut
+		c.baseline = round
+	default:
+		share := min(max(math.Exp(-slower/2), deepestTrialTo), trialTo)
+		c.limit = min(c.limit, max(round.load*share, 1))
+		c.beforeTrial, c.settling, c.usualLoad = round, c.limit/2, min(c.usualLoad, c.limit)
+	}
+}
+
+// A sample holds the means over n successes.
+type sample struct{ n, load, latency, latencySquared float64 }
+
+func (s *sample) add(load, latency float64) {
+	s.n++
+	s.load += (load - s.load) / s.n
+	s.latency += (latency - s.latency) / s.n
+	s.latencySquared += (latency*latency - s.latencySquared) / s.n
+}
+
+func (s *sample) deviation() float64 { return math.Sqrt(max(s.latencySquared-s.latency*s.latency, 0)) }
