@@ -11,6 +11,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+
+	"github.com/batch/batch"
 )
 
 // trialVariable tells a child process which trial to run, as "rival/way to fail".
@@ -84,7 +86,7 @@ func runTrial(trial string) string {
 			verdict <- says
 		}()
 		var err error
-		results, err = r.run(context.Background(), limit, indexes(1000), fn)
+		results, err = r.run(context.Background(), limit, batch.Range(1000), fn)
 		endedAtReturn = ended.Load()
 		if says = "an error"; err == nil {
 			says = "passes for success"

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"log"
@@ -16,7 +17,7 @@ import (
 func main() {
 	rounds := flag.Int("rounds", 31, "samples of each rival; the median counts")
 	sample := flag.Duration("sample", 40*time.Millisecond, "least time that a sample takes")
-	only := flag.String("only", "", "time only the work whose name matches this `regexp`, and skip behaviour")
+	only := flag.String("only", "", "time only the work whose name matches this `regexp`, and skip the other tables")
 	flag.Parse()
 	log.SetFlags(0)
 
@@ -46,7 +47,7 @@ func main() {
 		log.Fatal(err)
 	}
 	if *only == "" {
-		if err := printBehaviour(); err != nil {
+		if err := errors.Join(printBacklog(*rounds), printBehaviour()); err != nil {
 			log.Fatal(err)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/alitto/pond/v2"
 	"github.com/bradenaw/juniper/iterator"
@@ -24,7 +25,7 @@ import (
 type work = func(context.Context, int) (int, error)
 
 // A rival is one library's way to call fn on the items, limit at a time, and to
-// give the results in order. Ours comes first in each list.
+// give the results. Ours comes first in each list.
 type rival struct {
 	name string
 	run  func(ctx context.Context, limit int, items []int, fn work) ([]int, error)
@@ -55,6 +56,7 @@ var mappers = []rival{
 }
 
 // otherMappers are not built for speed over a slice, so only their behaviour is shown.
+// Of all the rivals, only conc's pool does not give its results in order.
 var otherMappers = []rival{
 	{"conc pool", func(ctx context.Context, limit int, items []int, fn work) ([]int, error) {
 		p := concpool.NewWithResults[int]().WithContext(ctx).WithCancelOnError().WithMaxGoroutines(limit)
@@ -78,7 +80,8 @@ var otherMappers = []rival{
 	}},
 }
 
-// The streams of conc and juniper carry no errors. A lost one would show as a wrong result.
+// conc's stream carries no errors, and nor does juniper's MapIterator, which is quicker
+// than its MapStream, which does. A lost error would show as a wrong result.
 var streamers = []rival{
 	{"batch", func(ctx context.Context, limit int, items []int, fn work) ([]int, error) {
 		out := make([]int, 0, len(items))
@@ -125,6 +128,36 @@ var streamers = []rival{
 	}},
 }
 
+// chunkers gather limit items at a time, or what has come within a second.
+var chunkers = []rival{
+	{"batch", func(ctx context.Context, limit int, items []int, fn work) ([]int, error) {
+		out := make([]int, 0, len(items))
+		for group, err := range stream.Chunk(stream.FromSeq(slices.Values(items)), limit, time.Second).All(ctx) {
+			if err != nil {
+				return out, err
+			}
+			out = appendResults(ctx, out, group, fn)
+		}
+		return out, nil
+	}},
+	{"rill", func(ctx context.Context, limit int, items []int, fn work) ([]int, error) {
+		out := make([]int, 0, len(items))
+		err := rill.ForEach(rill.Batch(rill.FromSlice(items, nil), limit, time.Second), 1, func(group []int) error {
+			out = appendResults(ctx, out, group, fn)
+			return nil
+		})
+		return out, err
+	}},
+}
+
+func appendResults(ctx context.Context, out, items []int, fn work) []int {
+	for _, item := range items {
+		result, _ := fn(ctx, item)
+		out = append(out, result)
+	}
+	return out
+}
+
 var submitters = []rival{
 	{"batch", func(ctx context.Context, limit int, items []int, fn work) ([]int, error) {
 		q := queue.New(limit)
@@ -144,6 +177,41 @@ var submitters = []rival{
 			tasks[i] = pool.SubmitErr(func() (int, error) { return fn(ctx, item) })
 		}
 		pool.StopAndWait()
+		return gather(len(tasks), func(i int) (int, error) { return tasks[i].Wait() })
+	}},
+}
+
+const keys, perKey = 100, 2
+
+var keyedSubmitters = []rival{
+	{"batch", func(ctx context.Context, limit int, items []int, fn work) ([]int, error) {
+		q := queue.New(limit)
+		key := queue.PerKey[int](q, perKey)
+		tasks := make([]*queue.Task[int], len(items))
+		for i, item := range items {
+			tasks[i] = queue.Submit(ctx, key(item%keys), func(ctx context.Context) (int, error) { return fn(ctx, item) })
+		}
+		if err := q.Wait(ctx); err != nil {
+			return nil, err
+		}
+		return gather(len(tasks), func(i int) (int, error) { return tasks[i].Wait(ctx) })
+	}},
+	{"pond", func(ctx context.Context, limit int, items []int, fn work) ([]int, error) {
+		pool := pond.NewResultPool[int](limit)
+		defer pool.StopAndWait()
+		subpools := map[int]pond.ResultPool[int]{}
+		tasks := make([]pond.ResultTask[int], len(items))
+		for i, item := range items {
+			sub := subpools[item%keys]
+			if sub == nil {
+				sub = pool.NewSubpool(perKey)
+				subpools[item%keys] = sub
+			}
+			tasks[i] = sub.SubmitErr(func() (int, error) { return fn(ctx, item) })
+		}
+		for _, sub := range subpools {
+			sub.StopAndWait()
+		}
 		return gather(len(tasks), func(i int) (int, error) { return tasks[i].Wait() })
 	}},
 }

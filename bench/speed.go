@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/batch/batch"
 )
 
 // A score is what one item costs a rival.
@@ -73,7 +75,7 @@ func plainLoop(ctx context.Context, _ int, items []int, fn work) ([]int, error) 
 // measure has the rivals take turns, each round starting with another, so that
 // a noisy moment of the machine falls on all alike.
 func (w workload) measure(rounds int, least time.Duration) (outcome, error) {
-	items := indexes(w.n)
+	items := batch.Range(w.n)
 	want, err := plainLoop(context.Background(), 1, items, w.fn)
 	if err != nil {
 		return outcome{}, err
@@ -83,9 +85,15 @@ func (w workload) measure(rounds int, least time.Duration) (outcome, error) {
 		rivals = append(rivals, rival{"plain loop", plainLoop})
 	} else {
 		fn = func(ctx context.Context, item int) (int, error) {
+			if w.busy {
+				go func() {}() // as an HTTP request does
+			}
 			time.Sleep(w.sleep)
 			return w.fn(ctx, item)
 		}
+	}
+	if w.busy {
+		defer keepBusy()()
 	}
 
 	samples := make([][]score, len(rivals))
@@ -133,12 +141,4 @@ func (r rival) sample(limit int, items []int, fn work, want []int, least time.Du
 	}
 	runtime.ReadMemStats(&after)
 	return score{r.name, float64(took) / done, float64(after.Mallocs-before.Mallocs) / done}, nil
-}
-
-func indexes(n int) []int {
-	s := make([]int, n)
-	for i := range s {
-		s[i] = i
-	}
-	return s
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"testing"
 
+	"github.com/batch/batch"
 	tk "github.com/batch/batch/internal/testkit"
 )
 
@@ -29,7 +30,7 @@ func BenchmarkOurs(b *testing.B) {
 			continue
 		}
 		b.Run(w.name, func(b *testing.B) {
-			items := indexes(w.n)
+			items := batch.Range(w.n)
 			for b.Loop() {
 				if _, err := w.rivals[0].run(context.Background(), w.limit, items, w.fn); err != nil {
 					b.Fatal(err)

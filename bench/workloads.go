@@ -4,6 +4,7 @@ import (
 	"context"
 	"runtime"
 	"slices"
+	"sync"
 	"time"
 )
 
@@ -14,21 +15,29 @@ type workload struct {
 	n, limit int
 	fn       work
 	sleep    time.Duration // before each call of fn
+	busy     bool          // other goroutines keep the processors busy, and each call starts a goroutine
 	goal     float64       // our time over the fastest peer's, at most
 }
 
 func workloads() []workload {
 	cores := runtime.GOMAXPROCS(0)
+	withErrgroup := func(ours rival) []rival { return []rival{ours, mappers[1]} }
 	return []workload{
-		{"`Map`, 50,000 trivial items, limit = cores", mappers, 50_000, cores, trivial, 0, 1.00},
-		{"`Map`, 8 trivial items, limit 4", mappers, 8, 4, trivial, 0, 0.80},
-		{"`Map`, 1,000 trivial items, limit 1,000", mappers, 1000, 1000, trivial, 0, 0.10},
-		{"`Map`, 5,000 × 1 µs of CPU, limit = cores", mappers, 5000, cores, burn(time.Microsecond), 0, 1.05},
-		{"`Map`, 10,000 sleeps of 1 ms, limit 1,000", mappers, 10_000, 1000, trivial, time.Millisecond, 1.05},
-		{"`stream.Map`, 20,000 trivial items, limit 8", streamers, 20_000, 8, trivial, 0, 0.35},
-		{"`stream.Map`, 2,000 × 10 µs of CPU, limit = cores", streamers, 2000, cores, burn(10 * time.Microsecond), 0, 0.85},
-		{"`queue.Submit`, 20,000 trivial tasks, limit 8", submitters, 20_000, 8, trivial, 0, 0.75},
-		{"`queue.Do`, 16,000 yields from 16 goroutines, limit 4", gates, 16_000, 4, yieldOnce, 0, 1.15},
+		{name: "`Map`, 50,000 trivial items, limit = cores", rivals: mappers, n: 50_000, limit: cores, fn: trivial, goal: 1.00},
+		{name: "`Map`, 8 trivial items, limit 4", rivals: mappers, n: 8, limit: 4, fn: trivial, goal: 0.80},
+		{name: "`Map`, 1,000 trivial items, limit 1,000", rivals: mappers, n: 1000, limit: 1000, fn: trivial, goal: 0.10},
+		{name: "`Map`, 5,000 × 1 µs of CPU, limit = cores", rivals: mappers, n: 5000, limit: cores, fn: burn(time.Microsecond), goal: 1.05},
+		{name: "`Map`, 10,000 sleeps of 1 ms, limit 1,000", rivals: mappers, n: 10_000, limit: 1000, fn: trivial, sleep: time.Millisecond, goal: 1.05},
+		{name: "`Map`, 100 requests of 50 ms, limit 100, busy process", rivals: withErrgroup(mappers[0]),
+			n: 100, limit: 100, fn: trivial, sleep: 50 * time.Millisecond, busy: true, goal: 1.20},
+		{name: "`stream.Map`, 100 requests of 50 ms, limit 100, busy process", rivals: withErrgroup(streamers[0]),
+			n: 100, limit: 100, fn: trivial, sleep: 50 * time.Millisecond, busy: true, goal: 1.20},
+		{name: "`stream.Map`, 20,000 trivial items, limit 8", rivals: streamers, n: 20_000, limit: 8, fn: trivial, goal: 0.35},
+		{name: "`stream.Map`, 2,000 × 10 µs of CPU, limit = cores", rivals: streamers, n: 2000, limit: cores, fn: burn(10 * time.Microsecond), goal: 0.85},
+		{name: "`stream.Chunk`, 20,000 trivial items in groups of 100", rivals: chunkers, n: 20_000, limit: 100, fn: trivial, goal: 0.35},
+		{name: "`queue.Submit`, 20,000 trivial tasks, limit 8", rivals: submitters, n: 20_000, limit: 8, fn: trivial, goal: 0.75},
+		{name: "`queue.Submit`, the same through 100 keys of limit 2", rivals: keyedSubmitters, n: 20_000, limit: 8, fn: trivial, goal: 1.00},
+		{name: "`queue.Do`, 16,000 yields from 16 goroutines, limit 4", rivals: gates, n: 16_000, limit: 4, fn: yieldOnce, goal: 1.15},
 	}
 }
 
@@ -37,6 +46,29 @@ func trivial(_ context.Context, item int) (int, error) { return 2*item + 1, nil 
 func yieldOnce(ctx context.Context, item int) (int, error) {
 	runtime.Gosched()
 	return trivial(ctx, item)
+}
+
+// keepBusy runs 12 chains of goroutines until stop is called. Each computes for half
+// a millisecond and then starts two more, of which one carries on. Unlike a loop on
+// Gosched, that keeps them in the same queues as the goroutines that are measured.
+func keepBusy() (stop func()) {
+	compute := burn(500 * time.Microsecond)
+	ctx, cancel := context.WithCancel(context.Background())
+	var chains sync.WaitGroup
+	var link func()
+	link = func() {
+		if compute(ctx, 0); ctx.Err() == nil {
+			chains.Go(link)
+			go func() {}()
+		}
+	}
+	for range 12 {
+		chains.Go(link)
+	}
+	return func() {
+		cancel()
+		chains.Wait()
+	}
 }
 
 // burn returns work that takes about d on this machine. Its result depends on

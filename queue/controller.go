@@ -23,11 +23,16 @@ type controller struct {
 	excess     float64 // recent refusals beyond those that are tolerated
 	background float64 // the share of calls that are refused whatever the load
 
+	check                  check   // zero unless the background is being checked
+	sinceCheck, checkEvery float64 // in refusals
+
 	// These are for latency, which is compared in rounds of calls.
 	round, baseline sample
 	beforeTrial     sample  // empty unless a cut is on trial
 	settling        float64 // calls to ignore before the trial's round begins
 }
+
+type check struct{ limitBefore, calls, refusals float64 }
 
 // An outcome is a success or a refusal.
 type outcome struct {
@@ -47,7 +52,8 @@ const (
 	// slowly, or quickly once the limit is clearly beyond the edge and all is well.
 	minGain, maxGain             = 0.008, 0.25
 	gainAfterCut, gainAfterTrial = 0.67, 0.45
-	slowRegrowth, quickRegrowth  = 1.003, 1.03
+	slowRegrowth, quickRegrowth  = 0.003, 0.03 // for each success
+	regrowthPerTrip              = 0.8         // at most, so that the gain cannot outrun the news
 	clearly                      = 0.05
 
 	// After an outage, the limit returns at the first pace to this share of the usual load.
@@ -64,6 +70,11 @@ const (
 
 	// The background is taken to be high at first, so that chance does not end the ramp.
 	firstBackground, maxBackground, backgroundMemory = 0.16, 0.3, 90
+
+	// A high background is checked at a much lower load, less often each time it holds.
+	highBackground, checkTo      = 0.1, 0.55
+	checkCalls                   = 40
+	minCheckEvery, maxCheckEvery = 120, 1000
 
 	// A cut goes clearly below the edge, where the background can be measured.
 	cutTo, cutBelowOneTo = 0.91, 0.75
@@ -86,20 +97,17 @@ const (
 )
 
 func newController() controller {
-	return controller{limit: 1, gain: firstGain, edge: math.Inf(1), usualTime: 0.01, background: firstBackground}
+	return controller{
+		limit: 1, gain: firstGain, edge: math.Inf(1), usualLoad: 1, usualTime: 0.01,
+		background: firstBackground, checkEvery: minCheckEvery,
+	}
 }
 
 func (c *controller) observe(o outcome) {
 	if o.load == 1 {
 		o.load = min(c.limit, 1)
 	}
-	// Refusals that come although the load is clearly below the edge are not its fault.
-	if o.load < c.edge*(1-clearly) {
-		c.background -= c.background / backgroundMemory
-		if o.overloaded {
-			c.background = min(c.background+1.0/backgroundMemory, maxBackground)
-		}
-	}
+	c.learnBackground(o)
 	if o.overloaded {
 		c.refused(o.load)
 	} else {
@@ -121,18 +129,19 @@ func (c *controller) succeeded(o outcome, seconds float64) {
 	c.excess = max(c.excess-forgiven-forgivenPerBackground*c.background/(1-c.background), 0)
 	c.usualLoad += (o.load - c.usualLoad) / loadMemory
 	c.usualTime += (seconds - c.usualTime) / timeMemory
-	// A limit that holds nobody back is untested, and must not rise.
-	if !o.othersWait && c.limit >= 1 || c.beforeTrial.n > 0 {
+	// A limit that holds nobody back is untested, and must not rise. Nor must one that
+	// was lowered to see what happens.
+	if !o.othersWait && c.limit >= 1 || c.beforeTrial.n > 0 || c.check.limitBefore > 0 {
 		return
 	}
 
 	fastest := firstGain / (1 + c.limit/rampEnd)
 	step := func(gain float64) float64 { return c.limit + min(gain, fastest)*min(c.limit, 1) }
 	c.limit = max(step(c.gain), min(step(fastest), returnTo*c.usualLoad))
-	if o.load > c.edge*(1+clearly) {
-		c.gain = min(c.gain*quickRegrowth, firstGain)
+	if o.load > c.edge*(1+clearly) && o.load <= c.limit {
+		c.gain = min(c.gain*(1+min(quickRegrowth, regrowthPerTrip/c.limit)), firstGain)
 	} else if c.gain < maxGain {
-		c.gain *= slowRegrowth
+		c.gain *= 1 + min(slowRegrowth, regrowthPerTrip/c.limit)
 	}
 }
 
@@ -151,7 +160,42 @@ func (c *controller) refused(load float64) {
 		// Each refusal takes a call off the limit, but those that began together halve it at most.
 		c.limit = min(c.limit, max(min(math.Floor(c.limit)-1, load*cutTo), load/2))
 	}
-	c.beforeTrial = sample{}
+	c.beforeTrial, c.check = sample{}, check{}
+}
+
+// learnBackground takes the refusals that come clearly below the edge for chance.
+// That can mislead: if a refusal takes as long as a success, their share falls only
+// slowly with the load. So from time to time it checks at a much lower load.
+func (c *controller) learnBackground(o outcome) {
+	refusals := 0.0
+	if o.overloaded {
+		refusals = 1
+	}
+	if o.load < c.edge*(1-clearly) {
+		c.background = min(c.background+(refusals-c.background)/backgroundMemory, maxBackground)
+	}
+
+	if c.check.limitBefore == 0 {
+		c.sinceCheck += refusals
+		steady := !o.overloaded && c.gain <= maxGain && c.limit >= max(2, returnTo*c.usualLoad)
+		if steady && c.sinceCheck >= c.checkEvery && c.background > highBackground {
+			c.sinceCheck, c.check.limitBefore, c.limit = 0, c.limit, c.limit*checkTo
+		}
+		return
+	}
+	if o.load > max(c.limit, 1) {
+		return // it began before the check
+	}
+	c.check.calls++
+	if c.check.refusals += refusals; c.check.calls < checkCalls {
+		return
+	}
+	if share := c.check.refusals / c.check.calls; share < c.background/2 {
+		c.background, c.usualLoad, c.checkEvery = share, c.limit, minCheckEvery
+	} else {
+		c.limit, c.checkEvery = max(c.limit, c.check.limitBefore), min(3*c.checkEvery, maxCheckEvery)
+	}
+	c.check = check{}
 }
 
 func (c *controller) markEdge(load, gainFactor float64) {

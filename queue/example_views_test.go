@@ -148,3 +148,32 @@ func ExampleQueue_WithSpacing() {
 	fmt.Println("two gaps of 20 ms:", time.Since(start) >= 40*time.Millisecond, err)
 	// Output: two gaps of 20 ms: true <nil>
 }
+
+// The API does not say how many calls it takes at once. The timeout is inside the
+// slot, so that the queue sees it, and the retry is outside.
+func ExampleQueue_WithAdaptiveLimit() {
+	errBusy := errors.New("503")
+	slots := make(chan struct{}, 6)
+	api := func(_ context.Context, id int) (int, error) {
+		select {
+		case slots <- struct{}{}:
+			defer func() { <-slots }()
+			time.Sleep(2 * time.Millisecond)
+			return id, nil
+		default:
+			return 0, errBusy
+		}
+	}
+
+	q := queue.New(200).WithAdaptiveLimit(func(err error) bool {
+		return errors.Is(err, errBusy) || errors.Is(err, context.DeadlineExceeded)
+	})
+	client := queue.Wrap(q, batch.Wrap(api, batch.WithTimeout(time.Minute)))
+	retry := batch.WithRetry(batch.Backoff(50, time.Millisecond, 10*time.Millisecond))
+	results, err := batch.Map(context.Background(), 200, batch.Range(300), client, retry) // as many callers as the ceiling
+	fmt.Println(len(results), err)
+	fmt.Println("far below the ceiling:", q.Stats().Limit < 50)
+	// Output:
+	// 300 <nil>
+	// far below the ceiling: true
+}

@@ -54,6 +54,9 @@ func TestRandomSchedules(t *testing.T) {
 					l, weight, action := levels[rng.IntN(len(levels))], max(rng.IntN(8)-3, 1), rng.IntN(9)
 					view := l.view.WithPriority(rng.IntN(3)).WithWeight(weight).WithMaxWaiting(rng.IntN(40) - 30).
 						WithSpacing(time.Duration(rng.IntN(20)-18) * time.Microsecond)
+					if seed%4 == 1 && rng.IntN(2) == 0 {
+						view = view.WithAdaptiveLimit(func(error) bool { return true })
+					}
 					calls := 0
 					fn := func(context.Context) error {
 						if !l.hold(weight) {

@@ -1,0 +1,72 @@
+package sim
+
+import (
+	"image/color"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"gonum.org/v1/plot"
+	"gonum.org/v1/plot/plotter"
+	"gonum.org/v1/plot/vg"
+)
+
+func TestLimitFollowsTheCapacity(t *testing.T) {
+	const n, items = 32, 20_000
+	var capacity, limit plotter.XYs
+	synctest.Test(t, func(*testing.T) {
+		s, q := newServer(shifting, n, items, *seed), newAdaptiveQueue()
+		done := make(chan score)
+		go func() { done <- drive(s, items, func() gate { return q.Do }) }()
+		for {
+			select {
+			case <-done:
+				return
+			case <-time.After(200 * time.Millisecond):
+				at := time.Since(s.start).Seconds()
+				capacity = append(capacity, plotter.XY{X: at, Y: s.capacityNow()})
+				limit = append(limit, plotter.XY{X: at, Y: float64(q.Stats().Limit)})
+			}
+		}
+	})
+
+	near := 0
+	for i := range limit {
+		if share := limit[i].Y / capacity[i].Y; 0.75 <= share && share <= 1.25 {
+			near++
+		}
+	}
+	if near < len(limit)*9/10 {
+		t.Errorf("the limit was within a quarter of the capacity at %d of %d times", near, len(limit))
+	}
+	if *report {
+		if err := draw("../adaptive.svg", capacity, limit); err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
+func draw(file string, capacity, limit plotter.XYs) error {
+	p := plot.New()
+	p.X.Label.Text, p.Y.Label.Text = "seconds", "calls at once"
+	p.X.Min, p.Y.Min, p.Y.Max = 0, 0, 40
+	p.Legend.Top, p.Legend.XOffs = true, -3*vg.Inch
+	for _, series := range []struct {
+		name   string
+		points plotter.XYs
+		color  color.Color
+		width  vg.Length
+	}{
+		{"capacity of the back end", capacity, color.Gray{190}, 4},
+		{"limit in force", limit, color.RGBA{0, 90, 180, 255}, 1},
+	} {
+		line, err := plotter.NewLine(series.points)
+		if err != nil {
+			return err
+		}
+		line.Color, line.Width, line.StepStyle = series.color, series.width, plotter.PostStep
+		p.Add(line)
+		p.Legend.Add(series.name, line)
+	}
+	return p.Save(7.5*vg.Inch, 2.4*vg.Inch, file)
+}

@@ -1,0 +1,117 @@
+package sim
+
+import (
+	"context"
+	"sync"
+
+	"github.com/failsafe-go/failsafe-go/adaptivelimiter"
+	"github.com/platinummonkey/go-concurrency-limits/core"
+	"github.com/platinummonkey/go-concurrency-limits/limit"
+	"github.com/platinummonkey/go-concurrency-limits/limiter"
+	"github.com/platinummonkey/go-concurrency-limits/strategy"
+
+	"github.com/batch/batch/queue"
+)
+
+const ceiling = 1024
+
+// A gate makes a call when its limiter lets it. Every error is an overload.
+type gate = func(context.Context, func(context.Context) error) error
+
+type contender struct {
+	name    string
+	newGate func() gate
+}
+
+var ours = contender{"batch", func() gate { return newAdaptiveQueue().Do }}
+
+var peers = []contender{
+	fixed("fixed 8", 8),
+	fixed("fixed 64", 64),
+	{"add one, halve", addOneHalve},
+	{"failsafe-go", failsafe},
+	{"go-concurrency-limits, Vegas", func() gate { return concurrencyLimits(limit.NewDefaultVegasLimit("", nil, nil)) }},
+	{"go-concurrency-limits, AIMD", func() gate { return concurrencyLimits(limit.NewDefaultAIMDLimit("", nil)) }},
+}
+
+func newAdaptiveQueue() *queue.Queue {
+	return queue.New(ceiling).WithAdaptiveLimit(func(error) bool { return true })
+}
+
+func fixed(name string, limit int) contender {
+	return contender{name, func() gate { return queue.New(limit).Do }}
+}
+
+// addOneHalve is the rule of TCP: double until the first loss, then add one for each
+// round trip, and halve once for the losses of each.
+func addOneHalve() gate {
+	q := queue.New(1)
+	var mu sync.Mutex
+	window, cuts := 1.0, 0
+	return func(ctx context.Context, fn func(context.Context) error) error {
+		return q.Do(ctx, func(ctx context.Context) error {
+			mu.Lock()
+			cutsBefore := cuts
+			mu.Unlock()
+			err := fn(ctx)
+			mu.Lock()
+			defer mu.Unlock()
+			switch {
+			case err == nil && cuts == 0:
+				window++
+			case err == nil:
+				window += 1 / window
+			case cuts == cutsBefore:
+				window, cuts = window/2, cuts+1
+			}
+			window = min(max(window, 1), ceiling)
+			q.SetLimit(int(window))
+			return err
+		})
+	}
+}
+
+// failsafe has its defaults, but for the ceiling. It steers by latency alone, and its
+// docs say to drop the permit of a call that ended early.
+func failsafe() gate {
+	l := adaptivelimiter.NewBuilder[any]().WithLimits(1, ceiling, 20).Build()
+	return func(ctx context.Context, fn func(context.Context) error) error {
+		permit, err := l.AcquirePermit(ctx)
+		if err != nil {
+			return err
+		}
+		if err = fn(ctx); err != nil {
+			permit.Drop()
+		} else {
+			permit.Record()
+		}
+		return err
+	}
+}
+
+// concurrencyLimits is the blocking limiter that its README advises for batch clients,
+// with the windows of NewDefaultLimiterWithDefaults.
+func concurrencyLimits(algorithm core.Limit) gate {
+	inner, err := limiter.NewDefaultLimiter(algorithm, 1e9, 1e9, 1e5, 100,
+		strategy.NewSimpleStrategy(algorithm.EstimatedLimit()), limit.NoopLimitLogger{}, core.EmptyMetricRegistryInstance)
+	if err != nil {
+		panic(err)
+	}
+	l := limiter.NewBlockingLimiter(inner, 0, nil)
+	// It wakes every waiter at each release. To let one wait at a time only saves real time.
+	turn := make(chan struct{}, 1)
+	return func(ctx context.Context, fn func(context.Context) error) error {
+		turn <- struct{}{}
+		listener, ok := l.Acquire(ctx)
+		if <-turn; !ok {
+			return ctx.Err()
+		}
+		err := fn(ctx)
+		if err != nil {
+			listener.OnDropped()
+		} else {
+			listener.OnSuccess()
+		}
+		return err
+	}
+}

@@ -1,0 +1,199 @@
+package queue_test
+
+import (
+	"context"
+	"errors"
+	"io"
+	"math"
+	"runtime"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/batch/batch"
+	tk "github.com/batch/batch/internal/testkit"
+	"github.com/batch/batch/queue"
+)
+
+var errBusy = errors.New("503")
+
+func isBusy(err error) bool { return errors.Is(err, errBusy) }
+
+// backEnd returns work that takes 100 ms, and is refused above that many at once.
+func backEnd(capacity int64) work {
+	var running atomic.Int64
+	return func(context.Context) error {
+		if running.Add(1) > capacity {
+			running.Add(-1)
+			time.Sleep(time.Millisecond)
+			return errBusy
+		}
+		defer running.Add(-1)
+		time.Sleep(100 * time.Millisecond)
+		return nil
+	}
+}
+
+// load makes n calls from 100 callers, who retry until they succeed.
+func load(t *testing.T, q *queue.Queue, n int, fn work) {
+	tk.Is(t, batch.ForEach(t.Context(), 100, batch.Range(n), func(ctx context.Context, _ int) error { return q.Do(ctx, fn) },
+		batch.WithRetry(batch.Backoff(math.MaxInt, time.Millisecond, time.Second))), nil)
+}
+
+func limitWithin(t *testing.T, q *queue.Queue, low, high int) {
+	t.Helper()
+	if limit := q.Stats().Limit; limit < low || limit > high {
+		t.Errorf("limit = %d, want %d to %d", limit, low, high)
+	}
+}
+
+func TestAdaptiveLimitStartsLowAndRisesToItsCeiling(t *testing.T) {
+	eachDoor(t, func(t *testing.T, l *timeline) {
+		q := queue.New(5)
+		l.add(q.WithAdaptiveLimit(isBusy), "a", "b", "c", "d", "e", "f", "g", "h", "i", "j")
+		tk.Equal(t, "stats", q.Stats(), queue.Stats{Limit: 1, Running: 1, Waiting: 9})
+		l.expect("a@0 b@1 c@1 d@1 e@2 f@2 g@2 h@2 i@2 j@3")
+		limitWithin(t, q, 5, 5)
+	})
+}
+
+func TestSetLimitMovesTheCeiling(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := queue.New(20).WithAdaptiveLimit(isBusy)
+		load(t, q, 200, backEnd(1000))
+		q.SetLimit(3)
+		limitWithin(t, q, 3, 3)
+		q.SetLimit(math.MaxInt)
+		limitWithin(t, q, 3, 3)
+		load(t, q, 1000, backEnd(1000))
+		limitWithin(t, q, 99, 110) // there are only 100 callers
+	})
+}
+
+func TestEachKeyFindsItsOwnLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := queue.New(500)
+		key := queue.PerKey[int](q, 64)
+		batch.ForEach(t.Context(), 2, []int{4, 30}, func(_ context.Context, n int) error {
+			load(t, key(n).WithAdaptiveLimit(isBusy), 200*n, backEnd(int64(n)))
+			limitWithin(t, key(n), n*3/4, n+2)
+			return nil
+		})
+		limitWithin(t, q, 500, 500)
+	})
+}
+
+func TestQueueAdaptsAboveItsKeys(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := queue.New(500)
+		key := queue.PerKey[int](q.WithAdaptiveLimit(isBusy), 64)
+		load(t, key(0), 2000, backEnd(10))
+		limitWithin(t, q, 8, 12)
+		limitWithin(t, key(0), 64, 64)
+	})
+}
+
+func TestAdaptiveLimitCountsInSlots(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const mb = 1 << 20
+		q := queue.New(1000 * mb).WithWeight(mb).WithAdaptiveLimit(isBusy)
+		load(t, q, 2000, backEnd(10))
+		limitWithin(t, q, 8*mb, 12*mb)
+	})
+}
+
+func TestOverloadsAtALimitOfOneOpenGaps(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := queue.New(8).WithAdaptiveLimit(isBusy)
+		timeOf := func(calls int, err error) time.Duration {
+			start := time.Now()
+			for range calls {
+				q.Do(t.Context(), func(context.Context) error { return err })
+			}
+			return time.Since(start).Round(time.Millisecond)
+		}
+		timeOf(50, errBusy)
+		tk.Equal(t, "ten more overloads", timeOf(10, errBusy), 10*time.Second)
+		tk.Equal(t, "stats", q.Stats(), queue.Stats{Limit: 1})
+		timeOf(100, nil)
+		tk.Equal(t, "ten calls after the recovery", timeOf(10, nil), 0)
+	})
+}
+
+func TestOnlyOverloadsAndSuccessesTeach(t *testing.T) {
+	for name, fn := range map[string]func(cancel func()) error{
+		"another error":  func(func()) error { return io.EOF },
+		"a panic":        func(func()) error { panic(errBusy) },
+		"a nested panic": func(func()) error { return &batch.PanicError{Value: errBusy} },
+		"a cut-off call": func(cancel func()) error { cancel(); return errBusy },
+	} {
+		tk.Bubble(t, name, func(t *testing.T) {
+			q := queue.New(64).WithAdaptiveLimit(isBusy)
+			load(t, q, 10, backEnd(1000))
+			before, resume := q.Stats().Limit, q.Pause()
+			for range 200 {
+				ctx, cancel := context.WithCancel(t.Context())
+				defer cancel()
+				submit(ctx, q, func(context.Context) error { return fn(cancel) })
+			}
+			resume()
+			q.Wait(t.Context())
+			limitWithin(t, q, before, before)
+		})
+	}
+}
+
+func TestOverloadedIsAskedOnlyAboutErrorsAndOutsideTheLock(t *testing.T) {
+	q, asked := queue.New(4), 0
+	view := q.WithAdaptiveLimit(func(err error) bool {
+		asked++
+		tk.Equal(t, "running", q.Stats().Running, 1)
+		panic(err)
+	})
+	tk.Is(t, view.Do(t.Context(), nothing), nil)
+	fail := func(context.Context) error { return tk.ErrBoom }
+	tk.Equal(t, "recovered", tk.Recovered(func() { view.Do(t.Context(), fail) }), any(tk.ErrBoom))
+	_, err := submit(t.Context(), view, fail).Wait(t.Context())
+	tk.As[*batch.PanicError](t, err)
+	tk.Equal(t, "asked", asked, 2)
+	tk.Equal(t, "stats", q.Stats(), queue.Stats{Limit: 1, Panics: 1})
+}
+
+func TestNilTurnsTheAdaptiveLimitOff(t *testing.T) {
+	q := queue.New(4).WithAdaptiveLimit(isBusy).WithAdaptiveLimit(nil)
+	tk.Is(t, q.Do(t.Context(), nothing), nil)
+	limitWithin(t, q, 4, 4)
+}
+
+func TestKeyForgetsAfterAMinuteWithoutCalls(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		key := queue.PerKey[int](queue.New(99), 64)
+		key(0).SetLimit(50)
+		view := key(0).WithAdaptiveLimit(isBusy)
+		load(t, view, 500, backEnd(5))
+		time.Sleep(50 * time.Second)
+		view.Do(t.Context(), sleep(30*time.Second))
+		for range 59 { // asking is no call
+			time.Sleep(time.Second)
+			limitWithin(t, view, 1, 7)
+		}
+		time.Sleep(2 * time.Second)
+		limitWithin(t, view, 50, 50)
+	})
+}
+
+func TestForgottenKeysLeaveNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		key := queue.PerKey[int](queue.New(1), 1)
+		before := tk.LiveHeap()
+		for i := range 5000 {
+			key(i).WithAdaptiveLimit(isBusy).Do(t.Context(), sleep(time.Millisecond))
+		}
+		time.Sleep(2 * time.Minute)
+		if left := tk.LiveHeap() - before; left > 5000*100 { // a key takes eight times that
+			t.Errorf("%d bytes are left", left)
+		}
+		runtime.KeepAlive(key)
+	})
+}
