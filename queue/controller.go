@@ -156,6 +156,7 @@ func (c *controller) refused(load float64) {
 	}
 	if load <= 1 {
 		c.limit = min(c.limit, load*cutBelowOneTo)
+		c.sinceCheck = 0 // an outage is no reason for a check
 	} else {
 		// Each refusal takes a call off the limit, but those that began together halve it at most.
 		c.limit = min(c.limit, max(min(math.Floor(c.limit)-1, load*cutTo), load/2))

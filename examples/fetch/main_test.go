@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"regexp"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 
@@ -81,6 +82,10 @@ func TestURLs(t *testing.T) {
 		{"retries run out", "-retries 1 @/busy", 1, `@/busy  failed: 429 Too Many Requests \(retries: 1\)\n`, "batch: .*\n"},
 		{"timeout", "-timeout 10ms -retries 0 @/hang", 1, "@/hang  failed: .*deadline exceeded\n", "batch: .*\n"},
 		{"bad timeout", "-timeout -1s", 2, "", "(?s)-timeout must not be negative\n.*"},
+		{"bad per-host", "-per-host -1", 2, "", "(?s)-per-host must not be negative\n.*"},
+		{"adaptive keeps the retries that are given", "-retries 1 -adaptive @/busy", 1,
+			`@/busy  failed: 429 Too Many Requests \(retries: 1\)\n`, "batch: .*\n"},
+		{"bad URL through the queue", "-per-host 1 -keep-going :: @/ok", 1, "::  failed: .*missing protocol scheme\n" + ok, "batch: .*\n"},
 		{"bad retries", "-retries -1", 2, "", "(?s)-retries must not be negative\n.*"},
 		{"no URLs", "-keep-going :: nonsense", 1,
 			"::  failed: .*missing protocol scheme\nnonsense  failed: .*unsupported protocol scheme \"\"\n", "batch: .*\n"},
@@ -111,4 +116,29 @@ func TestOwnServer(t *testing.T) {
 	const page = `.*/page/\d\d  200 OK, \d+ bytes`
 	start(t).expect(t, 0, `((`+page+`\n){9}`+page+` \(retries: 1\)\n){3}(`+page+`\n){6}`+
 		`\ntook .*; one by one would take .*; the server saw a peak of [1-8] at once\n`, "")
+}
+
+func TestOwnServerWithALimitForItsHost(t *testing.T) {
+	start(t, "-per-host", "5").expect(t, 0, `(?s).*the server saw a peak of [1-5] at once\n`, "")
+}
+
+func TestOwnServerThatRefuses(t *testing.T) {
+	start(t, "-adaptive").expect(t, 0,
+		`(.*200 OK.*\n){400}\ntook .*\nfound a limit of [1-3]?\d; the server takes \d\d at once, and refused [1-9]\d* requests\n`, "")
+}
+
+func TestURLThatWaitedForItsHostNeverStarted(t *testing.T) {
+	url, _ := serve(t)
+	d := start(t, append([]string{"-per-host", "1"}, slices.Repeat([]string{url + "/gone"}, 20)...)...)
+	d.expect(t, 1, "(.*never started\n)*.*failed: 404 Not Found\n(.*never started\n)*", "batch: .*\n")
+}
+
+func TestBusyHostHoldsUpNoOther(t *testing.T) {
+	other := make(chan struct{})
+	busy := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { <-other }))
+	defer busy.Close()
+	free := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { close(other) }))
+	defer free.Close()
+	args := slices.Concat([]string{"-limit", "2", "-per-host", "1"}, slices.Repeat([]string{busy.URL}, 10), []string{free.URL})
+	start(t, args...).expect(t, 0, "(.*200 OK, 0 bytes\n){11}", "")
 }

@@ -12,24 +12,30 @@ import (
 )
 
 // A site is a slow server on loopback that keeps track of its load. It fails the
-// first request for every tenth page.
+// first request for every tenth page or, if it has a capacity, those above that.
 type site struct {
-	server *httptest.Server
+	server   *httptest.Server
+	pages    int
+	capacity int // 0 for none
 
 	mu           sync.Mutex // guards the rest
 	active, peak int
+	refused      int
 	seen         map[string]bool // by path
 	busy         time.Duration   // summed over all requests
 }
 
-func newSite() *site {
-	s := &site{seen: map[string]bool{}}
+func newSite(hasCapacity bool) *site {
+	s := &site{pages: 36, seen: map[string]bool{}}
+	if hasCapacity {
+		s.pages, s.capacity = 400, 10+rand.N(15)
+	}
 	s.server = httptest.NewServer(s)
 	return s
 }
 
 func (s *site) urls() []string {
-	urls := make([]string, 36)
+	urls := make([]string, s.pages)
 	for i := range urls {
 		urls[i] = fmt.Sprintf("%s/page/%02d", s.server.URL, i+1)
 	}
@@ -38,9 +44,15 @@ func (s *site) urls() []string {
 
 func (s *site) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	s.mu.Lock()
+	if s.capacity > 0 && s.active == s.capacity {
+		s.refused++
+		s.mu.Unlock()
+		w.WriteHeader(http.StatusServiceUnavailable)
+		return
+	}
 	s.active++
 	s.peak = max(s.peak, s.active)
-	fail := !s.seen[r.URL.Path] && strings.HasSuffix(r.URL.Path, "0")
+	fail := s.capacity == 0 && !s.seen[r.URL.Path] && strings.HasSuffix(r.URL.Path, "0")
 	s.seen[r.URL.Path] = true
 	s.mu.Unlock()
 
