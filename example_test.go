@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -202,6 +203,64 @@ func ExampleErrorAt() {
 	// last was not touched
 }
 
+// The error of a run wraps that of the item. errors.Is and errors.As see through it,
+// but == and type assertions do not, and its message has a prefix.
+func ExampleItemError() {
+	err := batch.ForEach(context.Background(), 2, []string{"a.txt"}, func(context.Context, string) error {
+		return io.ErrUnexpectedEOF
+	})
+	fmt.Println(err)
+
+	var item *batch.ItemError
+	if errors.As(err, &item) {
+		err = item.Err // what the function returned
+	}
+	fmt.Println(err, err == io.ErrUnexpectedEOF)
+	// Output:
+	// batch: item 0: unexpected EOF
+	// unexpected EOF true
+}
+
+// The message names one failure. To list them all, join what the error unwraps to.
+func ExampleError_everyFailure() {
+	_, err := batch.Map(context.Background(), 2, []string{"1", "two", "3", "4.0"}, parse, batch.ContinueOnError())
+	var run *batch.Error
+	if errors.As(err, &run) {
+		fmt.Println(errors.Join(run.Unwrap()...))
+	}
+	// Output:
+	// item 1: strconv.Atoi: parsing "two": invalid syntax
+	// item 3: strconv.Atoi: parsing "4.0": invalid syntax
+}
+
+// At shutdown, finish the calls in flight and start no more: cancel the run, and
+// hide that from the calls. A failure does not cancel them either, so give them a
+// timeout.
+func ExampleForEach_shutdown() {
+	ctx, shutDown := context.WithCancel(context.Background()) // or signal.NotifyContext
+	defer shutDown()
+	charge := func(ctx context.Context, order string) error {
+		if order == "second" {
+			shutDown()
+		}
+		return ctx.Err()
+	}
+
+	orders := []string{"first", "second", "third"}
+	err := batch.ForEach(ctx, 1, orders, func(ctx context.Context, order string) error {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
+		defer cancel()
+		return charge(ctx, order)
+	})
+	for i, order := range orders {
+		fmt.Println(order, batch.ErrorAt(err, i))
+	}
+	// Output:
+	// first <nil>
+	// second <nil>
+	// third not started
+}
+
 func ExamplePanicError() {
 	_, err := batch.Map(context.Background(), 2, []int{4, 0}, func(_ context.Context, n int) (int, error) {
 		return 100 / n, nil
@@ -292,7 +351,7 @@ func get(ctx context.Context, url string) (string, error) {
 	return string(body), err
 }
 
-// Retry only what is worth retrying, and not before the server says so.
+// Retry only what is worth retrying, and not before the server says so, up to a minute.
 func ExampleWithRetry() {
 	var requests atomic.Int64
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -317,11 +376,13 @@ func ExampleWithRetry() {
 		if !errors.As(err, &status) {
 			return wait, retry // no response at all
 		}
-		if seconds, err := strconv.Atoi(status.retryAfter); err == nil {
-			wait = time.Duration(seconds) * time.Second
-		} else if date, err := http.ParseTime(status.retryAfter); err == nil {
-			wait = time.Until(date)
+		// ParseUint gives 0 for what is no number, and at most 65,535, so nothing overflows.
+		seconds, _ := strconv.ParseUint(status.retryAfter, 10, 16)
+		asked := time.Duration(seconds) * time.Second
+		if date, err := http.ParseTime(status.retryAfter); err == nil {
+			asked = time.Until(date)
 		}
+		wait = max(wait, min(asked, time.Minute))
 		return wait, retry && (status.code == http.StatusTooManyRequests || status.code >= 500)
 	}
 
@@ -331,6 +392,82 @@ func ExampleWithRetry() {
 	// Output:
 	// ["hello" ""] after 4 requests
 	// batch: item 1: Not Found
+}
+
+// A budget of retries for a whole run, so that a back end that is down does not get
+// five times the load.
+func ExampleWithRetry_budget() {
+	var requests, retries atomic.Int64
+	down := func(context.Context, int) error {
+		requests.Add(1)
+		return errors.New("503")
+	}
+
+	backoff := batch.Backoff(5, time.Millisecond, time.Second)
+	budgeted := func(attempt int, err error) (time.Duration, bool) {
+		wait, retry := backoff(attempt, err)
+		return wait, retry && retries.Add(1) <= 10
+	}
+	err := batch.ForEach(context.Background(), 4, batch.Range(100), down, batch.WithRetry(budgeted), batch.ContinueOnError())
+	fmt.Println(requests.Load(), "requests;", err)
+	// Output: 110 requests; batch: item 0: 503 (and 99 more failed)
+}
+
+// Two rate limits at once. A second WithRateLimit would replace the first, so one of
+// them goes in a Wrap. The turn of the inner one comes last, so put the finer one there.
+func ExampleWithRateLimit_two() {
+	limiter := func(name string) func(context.Context) error { // stands for rate.NewLimiter(...).Wait
+		return func(context.Context) error {
+			fmt.Println("a turn", name)
+			return nil
+		}
+	}
+
+	paced := batch.Wrap(parse, batch.WithRateLimit(limiter("of the second")))
+	fmt.Println(batch.Map(context.Background(), 4, []string{"7"}, paced, batch.WithRateLimit(limiter("of the hour"))))
+	// Output:
+	// a turn of the hour
+	// a turn of the second
+	// [7] <nil>
+}
+
+// A rate that several machines share. Each asks a store for a turn, and sleeps for
+// as long as it is told.
+func ExampleWithRateLimit_shared() {
+	// book stands for the store, such as a script in Redis. It uses only its own clock.
+	var mu sync.Mutex
+	var next time.Time
+	book := func(context.Context) (time.Duration, error) {
+		mu.Lock()
+		defer mu.Unlock()
+		now := time.Now()
+		delay := max(next.Sub(now), 0)
+		next = now.Add(delay + time.Second/100)
+		return delay, nil
+	}
+
+	wait := func(ctx context.Context) error {
+		delay, err := book(ctx)
+		if err != nil {
+			return err
+		}
+		select {
+		case <-time.After(delay):
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	machine := func(ctx context.Context, ids []string) ([]int, error) {
+		return batch.Map(ctx, 4, ids, parse, batch.WithRateLimit(wait))
+	}
+
+	start := time.Now()
+	fmt.Println(batch.Map(context.Background(), 2, [][]string{{"1", "2", "3"}, {"4", "5", "6"}}, machine))
+	fmt.Println("100 a second in all:", time.Since(start) >= 50*time.Millisecond)
+	// Output:
+	// [[1 2 3] [4 5 6]] <nil>
+	// 100 a second in all: true
 }
 
 func ExampleWithRateLimit() {

@@ -22,7 +22,8 @@ import (
 //
 // It finds the limit by sometimes passing it, so a few calls in a hundred are refused
 // and must be retried outside the slot: put [batch.WithRetry] around [Wrap], or have
-// a task submit itself again. It knows only what its own process sees.
+// a task submit itself again and return the error. It knows only what its own
+// process sees.
 //
 // A fixed limit is better if you know the number, if a run is over within a few dozen
 // round trips, or if a refusal is costly or gets you banned. For a published rate or

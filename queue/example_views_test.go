@@ -177,3 +177,36 @@ func ExampleQueue_WithAdaptiveLimit() {
 	// 300 <nil>
 	// far below the ceiling: true
 }
+
+// A task that is refused submits itself again, and returns the error so that the
+// queue learns from it. It needs no backoff, since the key slows down by itself.
+func ExampleQueue_WithAdaptiveLimit_tasks() {
+	errBusy := errors.New("429")
+	busy := func(err error) bool { return errors.Is(err, errBusy) }
+	download := func(url string, try int) error {
+		if try < 3 {
+			return errBusy
+		}
+		fmt.Println("got", url, "on try", try)
+		return nil
+	}
+
+	ctx := context.Background()
+	q := queue.New(64)
+	perHost := queue.PerKey[string](q, 16)
+	var fetch func(host, path string, try int)
+	fetch = func(host, path string, try int) {
+		queue.Submit(ctx, perHost(host).WithAdaptiveLimit(busy), func(context.Context) (struct{}, error) {
+			err := download(host+path, try)
+			if busy(err) && try < 10 {
+				fetch(host, path, try+1)
+			}
+			return struct{}{}, err
+		})
+	}
+	fetch("a.test", "/news", 1)
+	fmt.Println(q.Wait(ctx))
+	// Output:
+	// got a.test/news on try 3
+	// <nil>
+}
