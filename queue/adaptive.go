@@ -10,15 +10,19 @@ import (
 // WithAdaptiveLimit returns a view whose calls teach the queue or key its limit.
 // overloaded says whether an error means "too much at once", as a 429, a 503 or a
 // timeout does. It is asked only about errors that are not nil, on the goroutine of
-// the call. A nil overloaded turns the setting off.
+// the call. With a nil overloaded, the calls of the view teach nothing.
 //
 // From the first such call on, the limit that was given, or that [Queue.SetLimit]
-// sets, is a ceiling, and [Queue.Stats] shows the limit in force for all calls. It
-// starts at 1 and rises while calls succeed and others wait. It falls on overloads,
-// and when calls get slower as it rises. At 1 it can slow down further, by gaps of
-// up to a second. Other errors, panics, and errors of a call whose context has ended
-// teach it nothing. A key forgets after about a minute without calls. How it steers
-// may change between releases.
+// sets, is a ceiling, and [Queue.Stats] shows the limit in force. Calls through other
+// views obey that but never raise it. A key forgets it after about a minute without
+// calls.
+//
+// The limit starts at one call, so the deadlock of nested calls comes at once. It
+// rises while calls succeed and others wait. It falls on overloads, and when calls get
+// slower as it rises. At one call it can slow down further, by gaps of up to a second.
+// Other errors, panics, and errors of a call whose context has ended teach it nothing.
+// It steers well only if weights are of a similar size, and how it steers may change
+// between releases.
 //
 // It finds the limit by sometimes passing it, so a few calls in a hundred are refused
 // and must be retried outside the slot: put [batch.WithRetry] around [Wrap], or have
@@ -47,6 +51,7 @@ type adaptive struct {
 	controller
 	ceiling     int
 	usualWeight float64
+	turnedAway  bool // since the last outcome, a call that the limit had no room for was refused
 
 	// These are for keys.
 	idleSince time.Time   // zero while the key has calls
@@ -120,11 +125,23 @@ func (l *lane) setLimit(limit int) {
 func (l *lane) learn(o outcome, weight int) (gap time.Duration) {
 	a := l.adaptive
 	head := l.line.head()
-	o.othersWait = head != nil && head.call.view.weight > l.limit-l.running.value()
+	o.othersWait = a.turnedAway || head != nil && head.call.view.weight > l.limit-l.running.value()
+	a.turnedAway = false
 	a.observe(o)
-	a.usualWeight += (float64(weight) - a.usualWeight) / weightMemory
+	// A huge call counts as the limit, or it would raise that even by being refused.
+	a.usualWeight += (float64(min(weight, l.limit)) - a.usualWeight) / weightMemory
 	l.setLimit(a.ceiling)
 	return a.gap()
+}
+
+// noteRefusal lets a call that found the line full count as one that waits, from l
+// upward. Otherwise a limit with no line at all would never rise.
+func (l *lane) noteRefusal(weight int) {
+	for ; l != nil; l = l.parent {
+		if l.adaptive != nil && weight > l.limit-l.running.value() {
+			l.adaptive.turnedAway = true
+		}
+	}
 }
 
 // forgetWhenIdle keeps a timer running while the key of l has no calls.

@@ -103,6 +103,28 @@ func TestAdaptiveLimitCountsInSlots(t *testing.T) {
 	})
 }
 
+func TestHeavyOverloadsDoNotRaiseTheLimit(t *testing.T) {
+	q := queue.New(100_000).WithAdaptiveLimit(isBusy)
+	q.Do(t.Context(), nothing)
+	for range 3 {
+		q.WithWeight(10_000).Do(t.Context(), func(context.Context) error { return errBusy })
+	}
+	limitWithin(t, q, 1, 1)
+}
+
+func TestAdaptiveLimitRisesWithNoLine(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := queue.New(64).WithAdaptiveLimit(isBusy).WithMaxWaiting(0)
+		for range 1000 {
+			submit(t.Context(), q, sleep(95*time.Millisecond))
+			time.Sleep(10 * time.Millisecond)
+		}
+		tk.Is(t, q.Wait(t.Context()), nil)
+		limitWithin(t, q, 10, 20)
+		tk.Equal(t, "few were refused", q.Stats().Dropped < 50, true)
+	})
+}
+
 func TestOverloadsAtALimitOfOneOpenGaps(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q := queue.New(8).WithAdaptiveLimit(isBusy)

@@ -32,6 +32,7 @@ type controller struct {
 	settling        float64 // calls to ignore before the trial's round begins
 }
 
+// A check counts the outcomes at a limit that was lowered to test the background.
 type check struct{ limitBefore, calls, refusals float64 }
 
 // An outcome is a success or a refusal.
@@ -45,16 +46,16 @@ type outcome struct {
 // How the limit rises.
 const (
 	// At first the limit triples with each round trip. That pace is halved by the time
-	// it reaches rampEnd, since news of an overload takes a round trip or two to come.
+	// it reaches rampEnd, since an overload shows only a round trip or two later.
 	firstGain, rampEnd = 2.5, 80
 
 	// Each cut lowers the gain, so that the edge is passed seldom. The gain comes back
-	// slowly, or quickly once the limit is clearly beyond the edge and all is well.
+	// slowly, or quickly once calls succeed at a load beyond the edge by this margin.
 	minGain, maxGain             = 0.008, 0.25
 	gainAfterCut, gainAfterTrial = 0.67, 0.45
 	slowRegrowth, quickRegrowth  = 0.003, 0.03 // for each success
-	regrowthPerTrip              = 0.8         // at most, so that the gain cannot outrun the news
-	clearly                      = 0.05
+	regrowthPerTrip              = 0.8         // at most, since an overload shows only a round trip later
+	edgeMargin                   = 0.05
 
 	// After an outage, the limit returns at the first pace to this share of the usual load.
 	returnTo               = 0.9
@@ -71,7 +72,7 @@ const (
 	// The background is taken to be high at first, so that chance does not end the ramp.
 	firstBackground, maxBackground, backgroundMemory = 0.16, 0.3, 90
 
-	// A high background is checked at a much lower load, less often each time it holds.
+	// A high background is checked at a much lower load, less often each time that confirms it.
 	highBackground, checkTo      = 0.1, 0.55
 	checkCalls                   = 40
 	minCheckEvery, maxCheckEvery = 120, 1000
@@ -138,7 +139,7 @@ func (c *controller) succeeded(o outcome, seconds float64) {
 	fastest := firstGain / (1 + c.limit/rampEnd)
 	step := func(gain float64) float64 { return c.limit + min(gain, fastest)*min(c.limit, 1) }
 	c.limit = max(step(c.gain), min(step(fastest), returnTo*c.usualLoad))
-	if o.load > c.edge*(1+clearly) && o.load <= c.limit {
+	if o.load > c.edge*(1+edgeMargin) && o.load <= c.limit {
 		c.gain = min(c.gain*(1+min(quickRegrowth, regrowthPerTrip/c.limit)), firstGain)
 	} else if c.gain < maxGain {
 		c.gain *= 1 + min(slowRegrowth, regrowthPerTrip/c.limit)
@@ -151,14 +152,14 @@ func (c *controller) refused(load float64) {
 		return
 	}
 	c.excess = tolerated
-	if load <= c.limit { // or else it began before the last cut, and is no news
+	if load <= c.limit { // or else it began before the last cut, which has dealt with it
 		c.markEdge(load, gainAfterCut)
 	}
 	if load <= 1 {
 		c.limit = min(c.limit, load*cutBelowOneTo)
 		c.sinceCheck = 0 // an outage is no reason for a check
 	} else {
-		// Each refusal takes a call off the limit, but those that began together halve it at most.
+		// Each refusal takes a call off the limit, but not below half of its own load.
 		c.limit = min(c.limit, max(min(math.Floor(c.limit)-1, load*cutTo), load/2))
 	}
 	c.beforeTrial, c.check = sample{}, check{}
@@ -172,7 +173,7 @@ func (c *controller) learnBackground(o outcome) {
 	if o.overloaded {
 		refusals = 1
 	}
-	if o.load < c.edge*(1-clearly) {
+	if o.load < c.edge*(1-edgeMargin) {
 		c.background = min(c.background+(refusals-c.background)/backgroundMemory, maxBackground)
 	}
 

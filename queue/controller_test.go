@@ -76,7 +76,7 @@ func TestControllerDoesNotTakeASlowRiseOfRefusalsForChance(t *testing.T) {
 	within(t, "refused", refused, 0, 0.15)
 }
 
-func TestCallsThatBeganTogetherHalveTheLimitAtMost(t *testing.T) {
+func TestRefusalsAtOneLoadHalveTheLimitAtMost(t *testing.T) {
 	c := newController()
 	c.limit = 100
 	for range 100 {

@@ -101,6 +101,7 @@ func (s *scheduler) arrive(q *Queue, now bool) (_ *lane, started bool, _ error) 
 		return l, true, nil
 	case full:
 		s.dropped++
+		l.noteRefusal(q.weight)
 		s.refresh(l)
 		return nil, false, errRefused
 	}
