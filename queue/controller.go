@@ -45,7 +45,7 @@ type outcome struct {
 
 // How the limit rises.
 const (
-	// At first the limit triples with each round trip. That pace is halved by the time
+	// At first the limit more than triples with each round trip. That pace is halved by the time
 	// it reaches rampEnd, since an overload shows only a round trip or two later.
 	firstGain, rampEnd = 2.5, 80
 
@@ -76,6 +76,7 @@ const (
 	highBackground, checkTo      = 0.1, 0.55
 	checkCalls                   = 40
 	minCheckEvery, maxCheckEvery = 120, 1000
+	checkBackoff                 = 3
 
 	// A cut goes clearly below the edge, where the background can be measured.
 	cutTo, cutBelowOneTo = 0.91, 0.75
@@ -93,6 +94,13 @@ const (
 	// A trial cuts the load, deeply if calls are very slow. If latency falls by less
 	// than this share of the cut, the load was not the cause.
 	trialTo, deepestTrialTo, minEffect = 0.77, 0.3, 0.45
+
+	// The limit cannot rise during a trial, so that is at most this many times as long
+	// as the round that led to it.
+	longestTrial = 4
+
+	// How many standard errors a baseline, or a round that is cut short, may be off.
+	baselineErrors, roundErrors = 1.5, 2
 
 	minLatency = time.Millisecond // shorter ones say more about the client than the back end
 )
@@ -195,7 +203,7 @@ func (c *controller) learnBackground(o outcome) {
 	if share := c.check.refusals / c.check.calls; share < c.background/2 {
 		c.background, c.usualLoad, c.checkEvery = share, c.limit, minCheckEvery
 	} else {
-		c.limit, c.checkEvery = max(c.limit, c.check.limitBefore), min(3*c.checkEvery, maxCheckEvery)
+		c.limit, c.checkEvery = max(c.limit, c.check.limitBefore), min(checkBackoff*c.checkEvery, maxCheckEvery)
 	}
 	c.check = check{}
 }
@@ -224,12 +232,12 @@ func (c *controller) checkLatency(load, latency float64) {
 		return
 	}
 	// A baseline of few calls may be low by chance.
-	threshold := tooSlow + 1.5*round.deviation()/math.Sqrt(c.baseline.n)
+	threshold := tooSlow + baselineErrors*round.deviation()/math.Sqrt(c.baseline.n)
 	doubt := round.deviation() / math.Sqrt(round.n)
 	switch {
 	case doubt <= precision || round.n >= maxRound:
-	case before.n > 0 && round.n >= 4*before.n: // the limit cannot rise while a trial lasts
-	case before.n == 0 && round.latency-c.baseline.latency > threshold+2*doubt:
+	case before.n > 0 && round.n >= longestTrial*before.n:
+	case before.n == 0 && round.latency-c.baseline.latency > threshold+roundErrors*doubt:
 	default:
 		return
 	}
@@ -247,7 +255,7 @@ func (c *controller) checkLatency(load, latency float64) {
 		c.baseline.latency += slower * round.n / (round.n + c.baseline.n)
 		c.baseline.n = round.n
 	case slower <= threshold:
-	case round.load < 1.5: // there is no load to cut
+	case math.Round(round.load) <= 1: // there is no load to cut
 		c.baseline = round
 	default:
 		share := min(max(math.Exp(-slower/2), deepestTrialTo), trialTo)
