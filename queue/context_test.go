@@ -131,7 +131,7 @@ func TestOddErrorsHarmNoWorker(t *testing.T) {
 }
 
 func TestSharedErrorIsSearchedOnce(t *testing.T) {
-	shared, looks := tk.BigError(t, 1000)
+	looks, shared := tk.BigError(t, 1000)
 	q := queue.New(4)
 	for range 1000 {
 		submit(t.Context(), q, func(context.Context) error { return shared })

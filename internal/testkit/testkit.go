@@ -43,11 +43,11 @@ func (c *Counted) Unwrap() error { c.Looks.Add(1); return nil }
 
 // BigError returns the error of a run in which n items failed, and a function
 // that tells how often their errors have been looked into since.
-func BigError(t testing.TB, n int) (err error, looks func() int64) {
+func BigError(t testing.TB, n int) (looks func() int64, err error) {
 	leaf := new(Counted)
 	err = batch.ForEach(t.Context(), 1, batch.Range(n), func(context.Context, int) error { return leaf }, batch.ContinueOnError())
 	leaf.Looks.Store(0)
-	return err, leaf.Looks.Load
+	return leaf.Looks.Load, err
 }
 
 // Opaque is an error that shows the one inside it only through As, as some
