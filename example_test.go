@@ -345,6 +345,7 @@ func get(ctx context.Context, url string) (string, error) {
 	}
 	defer resp.Body.Close()
 	if resp.StatusCode != http.StatusOK {
+		io.CopyN(io.Discard, resp.Body, 1<<16) // so that the connection can be reused
 		return "", &statusError{resp.StatusCode, resp.Header.Get("Retry-After")}
 	}
 	body, err := io.ReadAll(resp.Body)
@@ -414,7 +415,8 @@ func ExampleWithRetry_budget() {
 }
 
 // Two rate limits at once. A second WithRateLimit would replace the first, so one of
-// them goes in a Wrap. The turn of the inner one comes last, so put the finer one there.
+// them goes in a Wrap. That one is waited for last, just before the call, so give it
+// the shorter period. A WithTimeout belongs there too, or the wait counts against it.
 func ExampleWithRateLimit_two() {
 	limiter := func(name string) func(context.Context) error { // stands for rate.NewLimiter(...).Wait
 		return func(context.Context) error {

@@ -14,20 +14,20 @@ import (
 //
 // From the first such call on, the limit that was given, or that [Queue.SetLimit]
 // sets, is a ceiling, and [Queue.Stats] shows the limit in force. Calls through other
-// views obey that but never raise it. A key forgets it after about a minute without
-// calls.
+// views obey it, but their outcomes teach it nothing. A key forgets it after about a
+// minute without calls.
 //
-// The limit starts at one call, so the deadlock of nested calls comes at once. It
-// rises while calls succeed and others wait. It falls on overloads, and when calls get
-// slower as it rises. At one call it can slow down further, by gaps of up to a second.
-// Other errors, panics, and errors of a call whose context has ended teach it nothing.
-// It steers well only if weights are of a similar size, and how it steers may change
-// between releases.
+// The limit starts at one call, so a call that waits for another of the same queue
+// deadlocks at once. It rises while calls succeed and others wait. It falls on
+// overloads, and when calls get slower as it rises. At one call it can slow down
+// further, by gaps of up to a second. Other errors, panics, and errors of a call whose
+// context has ended teach it nothing. It steers well only if weights are of a similar
+// size, and how it steers may change between releases.
 //
-// It finds the limit by sometimes passing it, so a few calls in a hundred are refused
-// and must be retried outside the slot: put [batch.WithRetry] around [Wrap], or have
-// a task submit itself again and return the error. It knows only what its own
-// process sees.
+// It finds the limit by sometimes passing it. So some calls are refused: a few in a
+// hundred in a long run, and up to a third in a short one or against a quota. They must
+// be retried outside the slot: put [batch.WithRetry] around [Wrap], or have a task submit
+// itself again and return the error. It knows only what its own process sees.
 //
 // A fixed limit is better if you know the number, if a run is over within a few dozen
 // round trips, or if a refusal is costly or gets you banned. For a published rate or
@@ -39,8 +39,9 @@ func (q *Queue) WithAdaptiveLimit(overloaded func(error) bool) *Queue {
 }
 
 const (
-	forgetAfter  = time.Minute
-	weightMemory = 50 // calls over which the usual weight is averaged
+	forgetAfter    = time.Minute
+	weightMemory   = 50 // calls over which the usual weight is averaged
+	maxWeightRatio = 4  // to the usual weight, at most, of what one call adds to that average
 )
 
 // An adaptive connects a lane to its controller. The controller counts calls and the
@@ -128,8 +129,12 @@ func (l *lane) learn(o outcome, weight int) (gap time.Duration) {
 	o.othersWait = a.turnedAway || head != nil && head.call.view.weight > l.limit-l.running.value()
 	a.turnedAway = false
 	a.observe(o)
-	// A huge call counts as the limit, or it would raise that even by being refused.
-	a.usualWeight += (float64(min(weight, l.limit)) - a.usualWeight) / weightMemory
+	// The limit in slots rises with the usual weight. One huge call must not move that
+	// far, and an overload must not raise it at all.
+	counted := min(float64(weight), maxWeightRatio*a.usualWeight)
+	if !o.overloaded || counted < a.usualWeight {
+		a.usualWeight += (counted - a.usualWeight) / weightMemory
+	}
 	l.setLimit(a.ceiling)
 	return a.gap()
 }
@@ -138,8 +143,8 @@ func (l *lane) learn(o outcome, weight int) (gap time.Duration) {
 // upward. Otherwise a limit with no line at all would never rise.
 func (l *lane) noteRefusal(weight int) {
 	for ; l != nil; l = l.parent {
-		if l.adaptive != nil && weight > l.limit-l.running.value() {
-			l.adaptive.turnedAway = true
+		if a := l.adaptive; a != nil && weight <= a.ceiling && weight > l.limit-l.running.value() {
+			a.turnedAway = true
 		}
 	}
 }

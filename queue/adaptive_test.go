@@ -103,13 +103,28 @@ func TestAdaptiveLimitCountsInSlots(t *testing.T) {
 	})
 }
 
-func TestHeavyOverloadsDoNotRaiseTheLimit(t *testing.T) {
-	q := queue.New(100_000).WithAdaptiveLimit(isBusy)
-	q.Do(t.Context(), nothing)
-	for range 3 {
-		q.WithWeight(10_000).Do(t.Context(), func(context.Context) error { return errBusy })
-	}
-	limitWithin(t, q, 1, 1)
+func TestOneHugeCallHardlyMovesTheLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := queue.New(100_000).WithAdaptiveLimit(isBusy)
+		load(t, q, 2000, backEnd(40))
+		before := q.Stats().Limit
+		for range 2 {
+			q.WithWeight(10_000).Do(t.Context(), func(context.Context) error { return errBusy })
+		}
+		limitWithin(t, q, 1, before)
+		q.WithWeight(10_000).Do(t.Context(), nothing)
+		limitWithin(t, q, 1, before*11/10)
+	})
+}
+
+func TestLastingChangeOfWeightIsLearnt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := queue.New(100_000).WithAdaptiveLimit(isBusy)
+		for _, weight := range []int{1, 1000, 1} {
+			load(t, q.WithWeight(weight), 4000, backEnd(20))
+			limitWithin(t, q, 12*weight, 25*weight)
+		}
+	})
 }
 
 func TestAdaptiveLimitRisesWithNoLine(t *testing.T) {

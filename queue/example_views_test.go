@@ -91,7 +91,7 @@ func ExampleQueue_WithWeight() {
 		})
 	}
 
-	// 5 MB would fit, but do not overtake the 50.
+	// The 5 MB image would fit, but waits behind the one of 50 MB.
 	stats := memory.Stats()
 	fmt.Println(stats.Running/mb, "MB in use,", stats.Waiting, "images waiting")
 	close(finish)
@@ -179,7 +179,7 @@ func ExampleQueue_WithAdaptiveLimit() {
 }
 
 // A task that is refused submits itself again, and returns the error so that the
-// queue learns from it. It needs no backoff, since the key slows down by itself.
+// queue learns from it. Its backoff is a pause of the key, which takes no goroutine.
 func ExampleQueue_WithAdaptiveLimit_tasks() {
 	errBusy := errors.New("429")
 	busy := func(err error) bool { return errors.Is(err, errBusy) }
@@ -194,12 +194,17 @@ func ExampleQueue_WithAdaptiveLimit_tasks() {
 	ctx := context.Background()
 	q := queue.New(64)
 	perHost := queue.PerKey[string](q, 16)
+	backoff := batch.Backoff(10, 10*time.Millisecond, time.Minute)
 	var fetch func(host, path string, try int)
 	fetch = func(host, path string, try int) {
-		queue.Submit(ctx, perHost(host).WithAdaptiveLimit(busy), func(context.Context) (struct{}, error) {
+		key := perHost(host).WithAdaptiveLimit(busy)
+		queue.Submit(ctx, key, func(context.Context) (struct{}, error) {
 			err := download(host+path, try)
-			if busy(err) && try < 10 {
+			if wait, retry := backoff(try, err); busy(err) && retry {
+				time.AfterFunc(wait, key.Pause())
 				fetch(host, path, try+1)
+			} else if err != nil {
+				fmt.Println("gave up:", err) // nobody waits for this task
 			}
 			return struct{}{}, err
 		})

@@ -13,7 +13,7 @@ import (
 )
 
 // An importer: read rows, check them in parallel, and store them in groups. The
-// stages are ordered, so whichever fails, the rows that were stored come first.
+// stages are ordered, so whichever fails, the stored rows are a prefix of the input.
 func ExampleChunk() {
 	store := func(group []int) error { // stands for a bulk insert
 		fmt.Println("stored", group)

@@ -81,8 +81,13 @@ func (f *fetcher) request(ctx context.Context, j *job) (page, error) {
 // the retry outside.
 func (f *fetcher) queued(attempt func(context.Context, *job) (page, error)) func(context.Context, *job) (page, error) {
 	return func(ctx context.Context, j *job) (p page, err error) {
-		err = f.host(j.url).Do(ctx, func(ctx context.Context) error {
+		// Retries go first, or a dead host would get all of its URLs before one had failed.
+		host := f.host(j.url).WithPriority(j.requests)
+		err = host.Do(ctx, func(ctx context.Context) error {
 			p, err = attempt(ctx, j)
+			if wait := retryAfter(err); wait > 0 && curable(err) {
+				time.AfterFunc(wait, host.Pause())
+			}
 			if err != nil && !f.keepGoing && !f.willRetry(j.requests, err) {
 				f.all.Pause() // or the next URL would get this slot before Map has stopped
 			}

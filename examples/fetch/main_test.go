@@ -10,6 +10,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	tk "github.com/batch/batch/internal/testkit"
@@ -141,4 +142,17 @@ func TestBusyHostHoldsUpNoOther(t *testing.T) {
 	defer free.Close()
 	args := slices.Concat([]string{"-limit", "2", "-per-host", "1"}, slices.Repeat([]string{busy.URL}, 10), []string{free.URL})
 	start(t, args...).expect(t, 0, "(.*200 OK, 0 bytes\n){11}", "")
+}
+
+func TestRetryAfterHoldsBackTheWholeHost(t *testing.T) {
+	var requests atomic.Int64
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		requests.Add(1)
+		w.Header().Set("Retry-After", "1")
+		w.WriteHeader(http.StatusTooManyRequests)
+	}))
+	defer server.Close()
+	d := start(t, append([]string{"-per-host", "1", "-retries", "1"}, slices.Repeat([]string{server.URL}, 20)...)...)
+	d.expect(t, 1, `(?s).*failed: 429 Too Many Requests \(retries: 1\).*`, "batch: .*\n")
+	tk.Equal(t, "few requests were made", requests.Load() <= 4, true)
 }
