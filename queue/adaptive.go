@@ -21,8 +21,9 @@ import (
 // deadlocks at once. It rises while calls succeed and others wait. It falls on
 // overloads, and when calls get slower as it rises. At one call it can slow down
 // further, by gaps of up to a second. Other errors, panics, and errors of a call whose
-// context has ended teach it nothing. It steers well only if weights are of a similar
-// size, and how it steers may change between releases.
+// context has ended teach it nothing. The weight of the first call sets its scale, and
+// it steers well only if the others are of a similar size. How it steers may change
+// between releases.
 //
 // It finds the limit by sometimes passing it. So some calls are refused: a few in a
 // hundred in a long run, and up to a third in a short one or against a quota. They must

@@ -81,8 +81,11 @@ func (f *fetcher) request(ctx context.Context, j *job) (page, error) {
 // the retry outside.
 func (f *fetcher) queued(attempt func(context.Context, *job) (page, error)) func(context.Context, *job) (page, error) {
 	return func(ctx context.Context, j *job) (p page, err error) {
-		// Retries go first, or a dead host would get all of its URLs before one had failed.
-		host := f.host(j.url).WithPriority(j.requests)
+		host := f.host(j.url)
+		if !f.keepGoing {
+			// Retries go first, or a dead host would get all of its URLs before the run stopped.
+			host = host.WithPriority(j.requests)
+		}
 		err = host.Do(ctx, func(ctx context.Context) error {
 			p, err = attempt(ctx, j)
 			if wait := retryAfter(err); wait > 0 && curable(err) {
