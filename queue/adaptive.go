@@ -127,7 +127,7 @@ func (l *lane) setLimit(limit int) {
 func (l *lane) learn(o outcome, weight int) (gap time.Duration) {
 	a := l.adaptive
 	head := l.line.head()
-	o.othersWait = a.turnedAway || head != nil && head.call.view.weight > l.limit-l.running.value()
+	o.othersWait = a.turnedAway || head != nil && head.call.view.weight > l.freeSlots()
 	a.turnedAway = false
 	a.observe(o)
 	// The limit in slots rises with the usual weight. One huge call must not move that
@@ -144,7 +144,7 @@ func (l *lane) learn(o outcome, weight int) (gap time.Duration) {
 // upward. Otherwise a limit with no line at all would never rise.
 func (l *lane) noteRefusal(weight int) {
 	for ; l != nil; l = l.parent {
-		if a := l.adaptive; a != nil && weight <= a.ceiling && weight > l.limit-l.running.value() {
+		if a := l.adaptive; a != nil && weight <= a.ceiling && weight > l.freeSlots() {
 			a.turnedAway = true
 		}
 	}

@@ -30,9 +30,11 @@ type lane struct {
 // hasRoom says whether the limit and the pauses let a call of that weight start.
 // One that is heavier than the limit runs alone.
 func (l *lane) hasRoom(weight int) bool {
-	running := l.running.value()
-	return l.pauses == 0 && (running == 0 || weight <= l.limit-running)
+	return l.pauses == 0 && (weight <= l.freeSlots() || l.running.value() == 0)
 }
+
+// freeSlots is negative while more slots are taken than the limit allows.
+func (l *lane) freeSlots() int { return l.limit - l.running.value() }
 
 // next returns the call at the head of the line if l has room for it, or else
 // nil. It never looks further back, so that a heavy call cannot starve.

@@ -61,12 +61,13 @@ func (p *pool[T]) accept(item T) bool {
 }
 
 func (p *pool[T]) call(index int, item T) {
-	var err error
-	returned := false
-	defer func() {
-		if !returned {
-			err = fault.NewPanicError(recover())
+	p.try(func(ctx context.Context) error {
+		err := p.fn(ctx, item)
+		if err != nil {
+			fault.WaitIfOverdue(p.caller)
 		}
+		return err
+	}, func(err error) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.running--
@@ -78,11 +79,7 @@ func (p *pool[T]) call(index int, item T) {
 		if p.stopped() || p.srcDone {
 			p.hasOutcome.Signal()
 		}
-	}()
-	if err = p.fn(p.ctx, item); err != nil {
-		fault.WaitIfOverdue(p.caller)
-	}
-	returned = true
+	})
 }
 
 // wait returns what ended the run.
