@@ -140,6 +140,30 @@ func TestAdaptiveLimitRisesWithNoLine(t *testing.T) {
 	})
 }
 
+func TestRefusalOfACallAboveTheCeilingRaisesNothing(t *testing.T) {
+	q := queue.New(64).WithAdaptiveLimit(isBusy)
+	for range 20 {
+		q.Do(t.Context(), func(ctx context.Context) error {
+			tk.Is(t, q.WithWeight(65).WithMaxWaiting(0).Do(ctx, nothing), queue.ErrFull)
+			return nil
+		})
+	}
+	limitWithin(t, q, 1, 1)
+}
+
+func TestLimitFallsWhenCallsOnlyGetSlower(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := queue.New(500).WithAdaptiveLimit(isBusy)
+		var g tk.Gauge
+		load(t, q, 3000, func(context.Context) error {
+			defer g.Enter()()
+			time.Sleep(time.Duration(max(g.Now(), 10)) * 10 * time.Millisecond)
+			return nil
+		})
+		limitWithin(t, q, 7, 30)
+	})
+}
+
 func TestOverloadsAtALimitOfOneOpenGaps(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q := queue.New(8).WithAdaptiveLimit(isBusy)
