@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	control "github.com/batch/batch/internal/adaptive"
 	"github.com/batch/batch/internal/fault"
 )
 
@@ -50,7 +51,7 @@ const (
 //
 // The scheduler's lock guards it.
 type adaptive struct {
-	controller
+	control.Controller
 	ceiling     int
 	usualWeight float64
 	turnedAway  bool // since the last outcome, a call that the limit had no room for was refused
@@ -85,7 +86,7 @@ func (q *Queue) startProbes(l *lane) (probes []probe) {
 // that none is handed on under a limit that is about to fall.
 func (q *Queue) finishProbes(ctx context.Context, probes []probe, err error) {
 	for _, p := range probes {
-		o := outcome{load: p.load, took: time.Since(p.began), overloaded: err != nil}
+		o := control.Outcome{Load: p.load, Took: time.Since(p.began), Overloaded: err != nil}
 		if err != nil {
 			fault.WaitIfOverdue(ctx)
 			if ctx.Err() != nil || fault.OwnPanic(ctx, err) != nil || !p.view.overloaded(err) {
@@ -105,7 +106,7 @@ func (q *Queue) finishProbes(ctx context.Context, probes []probe, err error) {
 // The methods below need the scheduler's lock held.
 
 func (l *lane) startAdapting(weight int) {
-	l.adaptive = &adaptive{controller: newController(), usualWeight: float64(weight)}
+	l.adaptive = &adaptive{Controller: control.New(), usualWeight: float64(weight)}
 	l.setLimit(l.limit)
 }
 
@@ -114,30 +115,30 @@ func (l *lane) setLimit(limit int) {
 	l.limit = limit
 	if a := l.adaptive; a != nil {
 		a.ceiling = limit
-		if slots := max(a.limit, 1) * a.usualWeight; slots < float64(limit) {
+		if slots := max(a.Limit(), 1) * a.usualWeight; slots < float64(limit) {
 			l.limit = int(slots)
 		} else {
 			// Half a slot more, so that rounding cannot leave the limit just short of its ceiling.
-			a.capAt((float64(limit) + 0.5) / a.usualWeight)
+			a.CapAt((float64(limit) + 0.5) / a.usualWeight)
 		}
 	}
 }
 
 // learn moves the limit of l, and returns the gap to leave before the next start.
-func (l *lane) learn(o outcome, weight int) (gap time.Duration) {
+func (l *lane) learn(o control.Outcome, weight int) (gap time.Duration) {
 	a := l.adaptive
 	head := l.line.head()
-	o.othersWait = a.turnedAway || head != nil && head.call.view.weight > l.freeSlots()
+	o.OthersWait = a.turnedAway || head != nil && head.call.view.weight > l.freeSlots()
 	a.turnedAway = false
-	a.observe(o)
+	a.Observe(o)
 	// The limit in slots rises with the usual weight. One huge call must not move that
 	// far, and an overload must not raise it at all.
 	counted := min(float64(weight), maxWeightRatio*a.usualWeight)
-	if !o.overloaded || counted < a.usualWeight {
+	if !o.Overloaded || counted < a.usualWeight {
 		a.usualWeight += (counted - a.usualWeight) / weightMemory
 	}
 	l.setLimit(a.ceiling)
-	return a.gap()
+	return a.Gap()
 }
 
 // noteRefusal lets a call that found the line full count as one that waits, from l
