@@ -489,3 +489,25 @@ func TestZeroArgumentTurnsACallOptionOff(t *testing.T) {
 		tk.Equal(t, "calls", calls, 1)
 	}
 }
+
+func TestWrappedErrorOfARateLimitIsNotRetried(t *testing.T) {
+	inRun := func(opt batch.Option) func(error) error {
+		return func(err error) error { return inTurn(opt, returns(nil), returns(err)) }
+	}
+	for name, wrap := range map[string]func(error) error{
+		"Errorf":          func(err error) error { return fmt.Errorf("page: %w", err) },
+		"Join":            func(err error) error { return errors.Join(tk.Broken, err) },
+		"a run":           inRun(nil),
+		"ContinueOnError": inRun(batch.ContinueOnError()),
+	} {
+		tk.Bubble(t, name, func(t *testing.T) {
+			waits := 0
+			page := batch.Wrap(double, batch.WithRateLimit(func(context.Context) error { waits++; return tk.ErrBoom }))
+			batch.ForEach(t.Context(), 1, batch.Range(1), func(ctx context.Context, i int) error {
+				_, err := page(ctx, i)
+				return wrap(err)
+			}, every(0, 5))
+			tk.Equal(t, "waits", waits, 1)
+		})
+	}
+}

@@ -1,29 +1,109 @@
 // Package fault builds and inspects errors for queue and stream, by the rules of
-// package batch. It is a copy of part of batch's errors.go, because batch exports
-// none of it and its three files must compile alone.
+// package batch. Where batch has a rule that is more than a few lines, fault asks
+// it through its public API, so that the rule stands in one place.
 package fault
 
 import (
-	"reflect"
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"time"
 
 	"github.com/batch/batch"
 )
 
-// knownPanic returns the first panic in e, if e has been searched already. The
-// answer is in unexported fields, since a method would become part of the API.
-func knownPanic(e *batch.Error) (p *batch.PanicError, known bool) {
-	fields := reflect.ValueOf(e).Elem()
-	p = (*batch.PanicError)(fields.FieldByName("firstPanic").UnsafePointer())
-	return p, fields.FieldByName("searched").Bool()
+// LimitError returns the error for a limit below 1.
+func LimitError(limit int) error { return fmt.Errorf("%w, got %d", batch.ErrInvalidLimit, limit) }
+
+// NewPanicError takes the result of recover, which is nil after Goexit. It must be
+// called by the deferred function, while the stack still shows where the panic began.
+func NewPanicError(value any) *batch.PanicError {
+	if value == nil {
+		value = batch.ErrGoexit
+	}
+	return &batch.PanicError{Value: value, Stack: debug.Stack()}
 }
 
-// Is is errors.Is, except that no error can make it crash or hang.
-func Is(err, target error) (found bool) {
-	walk(err, func(err error) []error {
-		if found = found || is(err, target); found {
-			return nil
+// OwnPanic returns a panic that is in err and not in the cause of ctx, or nil.
+func OwnPanic(ctx context.Context, err error) *batch.PanicError {
+	if err == nil {
+		return nil
+	}
+	cause := context.Cause(ctx)
+	if _, ok := cause.(*batch.ItemError); ok {
+		cause = errors.Join(cause) // or it would pass for a failure of the run below
+	}
+	return (&batch.Error{Cause: cause, Failures: []*batch.ItemError{{Err: err}}}).Panic()
+}
+
+// Retryable says whether batch.WithRetry would ask its policy about err. If not,
+// final is the error that it would return.
+func Retryable(ctx context.Context, err error) (ok bool, final error) {
+	fail := func(context.Context, int) (int, error) { return 0, err }
+	_, final = batch.Wrap(fail, batch.WithRetry(func(int, error) (time.Duration, bool) {
+		ok = true
+		return 0, false
+	}))(ctx, 0)
+	return ok, final
+}
+
+// Pair is fmt.Errorf for two wrapped errors, except that it calls none of their
+// methods until its message is asked for. format has a %v for each.
+func Pair(format string, first, second error) error { return &pair{format, first, second} }
+
+type pair struct {
+	format        string
+	first, second error
+}
+
+func (e *pair) Error() string   { return fmt.Sprintf(e.format, e.first, e.second) }
+func (e *pair) Unwrap() []error { return []error{e.first, e.second} }
+
+// ContextError returns an error that matches both the Err and the cause of ctx,
+// or nil if ctx is not done.
+func ContextError(ctx context.Context) error {
+	err := ctx.Err()
+	if cause := context.Cause(ctx); err != nil && cause != err {
+		return Pair("%v: %v", err, cause)
+	}
+	return err
+}
+
+// WaitIfOverdue waits for ctx to end if its deadline has passed, for a second at
+// most. Then a socket that timed out at the same deadline does not count as a failure.
+func WaitIfOverdue(ctx context.Context) {
+	if deadline, ok := ctx.Deadline(); ok && ctx.Err() == nil && !time.Now().Before(deadline) {
+		select {
+		case <-ctx.Done():
+		case <-time.After(time.Until(deadline) + time.Second):
 		}
-		return unwrap(err)
-	})
-	return found
+	}
+}
+
+// Is is errors.Is, except that no error can make it crash or hang: a panic ends
+// only its own branch of the search, and the search has a bound.
+func Is(err, target error) bool {
+	const maxErrors = 100_000
+	list := []error{err}
+	visit := func(err error) bool {
+		defer func() { _ = recover() }()
+		if e, ok := err.(interface{ Is(error) bool }); err == target || ok && e.Is(target) {
+			return true
+		}
+		switch e := err.(type) {
+		case interface{ Unwrap() error }:
+			list = append(list, e.Unwrap())
+		case interface{ Unwrap() []error }:
+			more := e.Unwrap()
+			list = append(list, more[:min(len(more), max(maxErrors-len(list), 0))]...)
+		}
+		return false
+	}
+	for i := 0; i < min(len(list), maxErrors); i++ {
+		if visit(list[i]) {
+			return true
+		}
+	}
+	return false
 }
