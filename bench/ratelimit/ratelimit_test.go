@@ -1,4 +1,4 @@
-package main
+package ratelimit
 
 import (
 	"context"
@@ -13,9 +13,6 @@ import (
 	"github.com/batch/batch"
 	tk "github.com/batch/batch/internal/testkit"
 )
-
-// These tests hold batch.WithRateLimit against the real limiter, which the
-// library's own module may not import.
 
 func TestLimiterPacesEveryAttempt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
