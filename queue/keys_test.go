@@ -98,11 +98,11 @@ func TestSetPriorityMovesATaskAcrossKeys(t *testing.T) {
 		tasks["b2"].SetPriority(1)
 		tasks["a1"].SetPriority(-1)
 		resume()
-		l.expect("b2@0 c1@1 b1@2 a1@3")
+		l.expect("b2@0 b1@1 c1@2 a1@3")
 	})
 }
 
-func TestKeyThatIsPausedInLineGivesUpItsPlace(t *testing.T) {
+func TestKeyThatIsPausedInLineKeepsItsPlace(t *testing.T) {
 	eachDoor(t, func(t *testing.T, l *timeline) {
 		q := queue.New(1)
 		key := queue.PerKey[string](q, 1)
@@ -113,7 +113,7 @@ func TestKeyThatIsPausedInLineGivesUpItsPlace(t *testing.T) {
 		l.add(key("d"), "d1")
 		key("a").Pause()()
 		time.AfterFunc(10*time.Second, key("b").Pause())
-		l.expect("first@0 c1@1 d1@2 a1@3 b1@10")
+		l.expect("first@0 a1@1 c1@2 d1@3 b1@10")
 	})
 }
 

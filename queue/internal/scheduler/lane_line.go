@@ -1,4 +1,4 @@
-package queue
+package scheduler
 
 import (
 	"container/heap"
@@ -7,7 +7,7 @@ import (
 
 // A ticket stands in a line for a waiting call, or for a key.
 type ticket struct {
-	call     *call // the call itself, or the one that the key would start next
+	call     *Call // the call itself, or the one that the key would start next
 	priority int
 	arrival  uint64
 

@@ -1,0 +1,111 @@
+package scheduler
+
+import (
+	"container/list"
+	"math"
+	"math/bits"
+	"time"
+)
+
+// A lane is a limit and the calls under it. The queue has one, and so does each
+// key that is in use. They form a tree, and a call counts in its own lane and in
+// every lane above that.
+//
+// The scheduler's lock guards all but parent and key, which never change.
+type lane struct {
+	limit    int       // as given; with an adaptive limit, the ceiling
+	running  slotCount // the slots of the calls that have started
+	taken    slotCount // those, and the slots that the backoffs of its own calls keep
+	waiting  int       // calls in a line or a backoff
+	pauses   int32     // those not yet resumed
+	gaps     int32     // those that are open
+	line     line      // its own calls, and the keys below that could start one
+	adaptive *learner  // nil unless the lane finds its own limit
+	firstKey *lane     // of the keys below, which are linked by prevKey and nextKey
+
+	// The lane only holds these for the scheduler.
+	idle   chan struct{} // made for Wait; closed and forgotten once the lane is idle
+	gapEnd time.Duration // of the last gap to close, as the function now counts time
+	named  *list.List    // its own calls that have a name, oldest first; may be nil
+
+	// These are for keys. The parent and key of the queue's own lane are nil.
+	parent           *lane
+	key              Key
+	prevKey, nextKey *lane
+	ticket           ticket // in the line of parent
+	turns            turns
+}
+
+// hasRoom says whether the limits, pauses and gaps let a call of that weight start.
+func (l *lane) hasRoom(weight int) bool {
+	return l.pauses == 0 && l.gaps == 0 && l.taken.admits(weight, l.limit) &&
+		(l.adaptive == nil || l.running.admits(weight, l.adaptive.slots))
+}
+
+// limitInForce returns the limit that was learnt, or else the one that was given.
+func (l *lane) limitInForce() int {
+	if l.adaptive != nil {
+		return l.adaptive.slots
+	}
+	return l.limit
+}
+
+// next returns the ticket at the head of the line if l has room for its call, or
+// else nil. It never looks further back, so that a heavy call cannot starve.
+func (l *lane) next() *ticket {
+	if l.hasRoom(1) {
+		if head := l.line.head(); head != nil && l.hasRoom(head.call.settings.Weight) {
+			return head
+		}
+	}
+	return nil
+}
+
+// admits says whether a new call could start at once, as far as l goes.
+func (l *lane) admits(priority, weight int) bool {
+	if !l.hasRoom(weight) {
+		return false
+	}
+	head := l.line.head()
+	return head == nil || head.priority < priority
+}
+
+func (l *lane) isIdle() bool { return l.waiting == 0 && l.running.value() == 0 }
+
+// addWaiting counts n more waiting calls in l and the lanes above.
+func (l *lane) addWaiting(n int) {
+	for ; l != nil; l = l.parent {
+		l.waiting += n
+	}
+}
+
+// A slotCount is a sum of weights. It has 128 bits, because DoNow can start any
+// number of calls of any weight.
+type slotCount struct{ high, low uint64 }
+
+func (c *slotCount) add(n int) {
+	var carry uint64
+	c.low, carry = bits.Add64(c.low, uint64(n), 0)
+	c.high += carry
+}
+
+func (c *slotCount) subtract(n int) {
+	var borrow uint64
+	c.low, borrow = bits.Sub64(c.low, uint64(n), 0)
+	c.high -= borrow
+}
+
+// value returns the count, or the largest int if the count is larger.
+func (c *slotCount) value() int {
+	if c.high > 0 {
+		return math.MaxInt
+	}
+	return int(min(c.low, math.MaxInt))
+}
+
+// admits says whether weight more fits under limit. A call that is heavier than
+// the limit runs alone.
+func (c *slotCount) admits(weight, limit int) bool {
+	n := c.value()
+	return weight <= limit-n || n == 0
+}

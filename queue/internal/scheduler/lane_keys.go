@@ -1,0 +1,108 @@
+package scheduler
+
+// A Family holds the lanes of the keys from one call of PerKey that are in use.
+type Family[K comparable] struct {
+	Limit  int  // of each key, unless one is set for it
+	Merged bool // all its keys count as one
+
+	lanes table[K, *lane] // guarded by the scheduler's lock
+}
+
+// A Key is a *KeyOf any type.
+type Key interface {
+	load() *lane // nil if the key is not in use
+	store(*lane)
+	delete()
+	defaultLimit() int
+	value() any
+}
+
+// A KeyOf is a key in a family. Its Value must be hashable.
+type KeyOf[K comparable] struct {
+	Family *Family[K]
+	Value  K
+}
+
+func (k *KeyOf[K]) load() *lane       { return k.Family.lanes.load(k.index()) }
+func (k *KeyOf[K]) store(l *lane)     { k.Family.lanes.store(k.index(), l) }
+func (k *KeyOf[K]) delete()           { k.Family.lanes.delete(k.index()) }
+func (k *KeyOf[K]) defaultLimit() int { return k.Family.Limit }
+func (k *KeyOf[K]) value() any        { return k.Value }
+
+func (k *KeyOf[K]) index() (zero K) {
+	if k.Family.Merged {
+		return zero
+	}
+	return k.Value
+}
+
+// A tree is all the lanes of a queue.
+type tree struct {
+	root     lane
+	arrivals uint64 // numbers the calls and the keys as they come to a line, from 1
+}
+
+func (t *tree) nextArrival() uint64 {
+	t.arrivals++
+	return t.arrivals
+}
+
+// lane returns the lane for the settings, and makes one for a key that is not in
+// use. The caller must refresh it, which removes it again if it is still unused.
+func (t *tree) lane(settings *Settings) *lane {
+	key := settings.Key
+	if key == nil {
+		return &t.root
+	}
+	l := key.load()
+	if l == nil {
+		parent := t.lane(settings.Parent)
+		l = &lane{limit: key.defaultLimit(), parent: parent, key: key, nextKey: parent.firstKey}
+		if l.nextKey != nil {
+			l.nextKey.prevKey = l
+		}
+		parent.firstKey = l
+		key.store(l)
+	}
+	return l
+}
+
+// refreshKey keeps the key of l in its parent's line while it could start a call,
+// and removes it from the tree once it is unused.
+func (t *tree) refreshKey(l *lane) {
+	head := l.next()
+	if head == nil {
+		l.parent.line.remove(&l.ticket)
+		l.ticket.call = nil
+		if l.isUnused() {
+			l.remove()
+		}
+		return
+	}
+	turn := l.turns.at(head.priority)
+	if turn.place == noPlace {
+		turn.place = t.nextArrival()
+	}
+	l.ticket.call = head.call
+	if !l.ticket.inLine() || l.ticket.priority != head.priority || l.ticket.arrival != turn.place {
+		l.parent.line.put(&l.ticket, head.priority, turn.place)
+	}
+}
+
+// isUnused says whether l is the same as a new lane for its key would be.
+func (l *lane) isUnused() bool {
+	return l.isIdle() && l.pauses == 0 && l.gaps == 0 && l.firstKey == nil &&
+		l.adaptive == nil && l.limit == l.key.defaultLimit()
+}
+
+func (l *lane) remove() {
+	l.key.delete()
+	if l.prevKey == nil {
+		l.parent.firstKey = l.nextKey
+	} else {
+		l.prevKey.nextKey = l.nextKey
+	}
+	if l.nextKey != nil {
+		l.nextKey.prevKey = l.prevKey
+	}
+}

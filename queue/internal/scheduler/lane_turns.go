@@ -1,0 +1,73 @@
+package scheduler
+
+// A turn is the place of a key in its parent's line, at one priority.
+//
+// A key is in that line only while it could start a call, and only at the priority
+// of its best one. If it came back at the end each time, urgent calls or pauses could
+// keep it from ever reaching the head. So it keeps its place at a priority until it
+// starts a waiting call of that priority, or has none left.
+type turn struct {
+	priority int
+	calls    int    // of that priority, in the lines of the key and below
+	place    uint64 // an arrival, or noPlace until the key next has room for a call
+}
+
+const noPlace = 0
+
+// turns holds the turns of a key that have calls. Most keys need only the first.
+type turns struct {
+	first  turn
+	others *table[int, *turn] // by priority; may be nil
+}
+
+// at returns the turn for that priority, and adds it if there is none.
+func (ts *turns) at(priority int) *turn {
+	if ts.first.calls > 0 && ts.first.priority == priority {
+		return &ts.first
+	}
+	if ts.others != nil {
+		if t := ts.others.load(priority); t != nil {
+			return t
+		}
+	}
+	if ts.first.calls == 0 {
+		ts.first = turn{priority: priority}
+		return &ts.first
+	}
+	if ts.others == nil {
+		ts.others = new(table[int, *turn])
+	}
+	t := &turn{priority: priority}
+	ts.others.store(priority, t)
+	return t
+}
+
+// join puts the ticket of a call in the line of l. The keys from l upward that have
+// room for the call, and no place at that priority yet, get the given one.
+func (l *lane) join(t *ticket, priority int, arrival, place uint64) {
+	l.line.put(t, priority, arrival)
+	for ; l.parent != nil; l = l.parent {
+		if !l.hasRoom(t.call.settings.Weight) {
+			place = noPlace
+		}
+		turn := l.turns.at(priority)
+		turn.calls++
+		if turn.place == noPlace {
+			turn.place = place
+		}
+	}
+}
+
+// leave undoes join. If the call is about to start, its keys have had their turn.
+func (l *lane) leave(t *ticket, starting bool) {
+	l.line.remove(t)
+	for ; l.parent != nil; l = l.parent {
+		turn := l.turns.at(t.priority)
+		if starting {
+			turn.place = noPlace
+		}
+		if turn.calls--; turn.calls == 0 && turn != &l.turns.first {
+			l.turns.others.delete(t.priority)
+		}
+	}
+}
