@@ -37,8 +37,10 @@ func submit(ctx context.Context, q *queue.Queue, fn work) *queue.Task[int] {
 	return queue.Submit(ctx, q, func(ctx context.Context) (int, error) { return 7, fn(ctx) })
 }
 
+type door = func(context.Context, *queue.Queue, work) error
+
 // doors are the ways to wait in line, each of which returns the outcome of fn.
-var doors = map[string]func(context.Context, *queue.Queue, work) error{
+var doors = map[string]door{
 	"Do": func(ctx context.Context, q *queue.Queue, fn work) error { return q.Do(ctx, fn) },
 	"Wrap": func(ctx context.Context, q *queue.Queue, fn work) error {
 		want := 0

@@ -20,7 +20,7 @@ import (
 type timeline struct {
 	t      *testing.T
 	zero   time.Time
-	enter  func(context.Context, *queue.Queue, work) error
+	enter  door
 	mu     sync.Mutex
 	starts []start
 }
@@ -31,7 +31,9 @@ type start struct {
 }
 
 // eachDoor runs f on a fake clock once for each way to wait in line.
-func eachDoor(t *testing.T, f func(*testing.T, *timeline)) {
+func eachDoor(t *testing.T, f func(*testing.T, *timeline)) { eachOf(t, doors, f) }
+
+func eachOf(t *testing.T, doors map[string]door, f func(*testing.T, *timeline)) {
 	for name, enter := range doors {
 		tk.Bubble(t, name, func(t *testing.T) { f(t, &timeline{t: t, zero: time.Now(), enter: enter}) })
 	}
