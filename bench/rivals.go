@@ -181,6 +181,21 @@ var submitters = []rival{
 	}},
 }
 
+var group = rival{"batch", func(ctx context.Context, limit int, items []int, fn work) ([]int, error) {
+	q, g := queue.New(limit), queue.NewGroup(ctx, fn)
+	for _, item := range items {
+		g.Add(q, item)
+	}
+	out := make([]int, len(items))
+	for result := range g.Results() {
+		if result.Err != nil {
+			return nil, result.Err
+		}
+		out[result.Item] = result.Value // each item is its own index
+	}
+	return out, nil
+}}
+
 const keys, perKey = 100, 2
 
 var keyedSubmitters = []rival{

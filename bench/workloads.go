@@ -37,6 +37,8 @@ func workloads() []workload {
 		{name: "`stream.Chunk`, 20,000 trivial items in groups of 100", rivals: chunkers, n: 20_000, limit: 100, fn: trivial, goal: 0.35},
 		{name: "`queue.Submit`, 20,000 trivial tasks, limit 8", rivals: submitters, n: 20_000, limit: 8, fn: trivial, goal: 0.75},
 		{name: "`queue.Submit`, the same through 100 keys of limit 2", rivals: keyedSubmitters, n: 20_000, limit: 8, fn: trivial, goal: 1.00},
+		{name: "`queue.Group`, 20,000 trivial items, limit 8", rivals: []rival{group, otherMappers[2]}, n: 20_000, limit: 8, fn: trivial, goal: 1.50},
+		{name: "`queue.Group`, the same beside our own tasks", rivals: []rival{group, {"`Submit`", submitters[0].run}}, n: 20_000, limit: 8, fn: trivial, goal: 1.10},
 		{name: "`queue.Do`, 16,000 yields from 16 goroutines, limit 4", rivals: gates, n: 16_000, limit: 4, fn: yieldOnce, goal: 1.15},
 	}
 }

@@ -67,10 +67,3 @@ func listByName(c *Call) {
 	}
 	c.history = &history{listed: c.lane.named.PushBack(c)}
 }
-
-// noteTime notes that c has begun to run, or to wait. It needs the scheduler's lock held.
-func (c *Call) noteTime() {
-	if h := c.history; h != nil && h.listed != nil {
-		h.since = now()
-	}
-}
