@@ -47,7 +47,7 @@ func main() {
 		log.Fatal(err)
 	}
 	if *only == "" {
-		if err := errors.Join(printBacklog(*rounds), printBehaviour()); err != nil {
+		if err := errors.Join(printBacklogs(*rounds), printWalk(*rounds), printSnapshots(*rounds), printBehaviour()); err != nil {
 			log.Fatal(err)
 		}
 	}

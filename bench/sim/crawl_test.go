@@ -86,15 +86,19 @@ func crawlPond(w web, fetch fetcher) {
 	}
 }
 
+// crawlErrgroup has a goroutine for each page. It takes the slot of its host first, so
+// that it holds no shared one while it waits for that.
 func crawlErrgroup(w web, fetch fetcher) {
 	var g errgroup.Group
-	g.SetLimit(inAll)
+	shared := semaphore.NewWeighted(inAll)
 	for host, pages := range w {
 		slots := semaphore.NewWeighted(perHost)
 		for page := range pages {
 			g.Go(func() error {
 				slots.Acquire(context.Background(), 1)
 				defer slots.Release(1)
+				shared.Acquire(context.Background(), 1)
+				defer shared.Release(1)
 				fetch(host, page)
 				return nil
 			})
@@ -103,20 +107,34 @@ func crawlErrgroup(w web, fetch fetcher) {
 	g.Wait()
 }
 
-// overFloor returns the mean time of a crawler on five webs, as a multiple of the floor.
-func overFloor(t *testing.T, crawl func(web, fetcher)) (mean float64) {
+// A crawlCost holds the means of a crawler on five webs.
+type crawlCost struct {
+	overFloor      float64 // its time, as a multiple of the floor
+	goroutines, mb float64 // at the peak
+}
+
+func (c crawlCost) print(name string) {
+	printRow(name, fmt.Sprintf("%.2f", c.overFloor), fmt.Sprintf("%.0f", c.goroutines), fmt.Sprintf("%.1f", c.mb))
+}
+
+func measureCrawl(t *testing.T, crawl func(web, fetcher)) (mean crawlCost) {
 	const webs = 5
 	for i := range uint64(webs) {
 		synctest.Test(t, func(t *testing.T) {
 			w, start := newWeb(*seed+i), time.Now()
 			var all tk.Gauge
 			hosts := make([]tk.Gauge, len(w))
+			footprint := tk.NewFootprint()
 			crawl(w, func(host, page int) {
+				footprint.Sample()
 				defer all.Enter()()
 				defer hosts[host].Enter()()
 				time.Sleep(w[host][page])
 			})
-			mean += float64(time.Since(start)) / float64(w.floor()) / webs
+			goroutines, bytes := footprint.Peak()
+			mean.overFloor += float64(time.Since(start)) / float64(w.floor()) / webs
+			mean.goroutines += float64(goroutines) / webs
+			mean.mb += float64(bytes) / 1e6 / webs
 			tk.Equal(t, "the limit held", all.Peak() <= inAll, true)
 			for host := range hosts {
 				tk.Equal(t, "the host's limit held", hosts[host].Peak() <= perHost, true)
@@ -128,16 +146,16 @@ func overFloor(t *testing.T, crawl func(web, fetcher)) (mean float64) {
 }
 
 func TestCrawl(t *testing.T) {
-	plain := overFloor(t, crawlQueue(func(int) int { return 0 }))
-	largestFirst := overFloor(t, crawlQueue(func(pagesLeft int) int { return pagesLeft }))
-	pond := overFloor(t, crawlPond)
-	if plain > 1.05*pond || largestFirst > 1.05 {
-		t.Errorf("times the floor: %.2f as it comes, %.2f with priorities, and pond %.2f", plain, largestFirst, pond)
+	plain := measureCrawl(t, crawlQueue(func(int) int { return 0 }))
+	largestFirst := measureCrawl(t, crawlQueue(func(pagesLeft int) int { return pagesLeft }))
+	pond := measureCrawl(t, crawlPond)
+	if plain.overFloor > 1.05*pond.overFloor || largestFirst.overFloor > 1.05 {
+		t.Errorf("%+v as it comes, %+v with priorities, and pond %+v", plain, largestFirst, pond)
 	}
 	if *report {
-		printRow("`queue.PerKey`, with the pages left on the host as the priority", fmt.Sprintf("%.2f", largestFirst))
-		printRow("`queue.PerKey`", fmt.Sprintf("%.2f", plain))
-		printRow("pond, a subpool for each host", fmt.Sprintf("%.2f", pond))
-		printRow("errgroup, a semaphore for each host", fmt.Sprintf("%.2f", overFloor(t, crawlErrgroup)))
+		largestFirst.print("`queue.PerKey`, with the pages left on the host as the priority")
+		plain.print("`queue.PerKey`")
+		pond.print("pond, a subpool for each host")
+		measureCrawl(t, crawlErrgroup).print("errgroup, a goroutine for each page and two semaphores")
 	}
 }
