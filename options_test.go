@@ -501,13 +501,19 @@ func TestWrappedErrorOfARateLimitIsNotRetried(t *testing.T) {
 		"ContinueOnError": inRun(batch.ContinueOnError()),
 	} {
 		tk.Bubble(t, name, func(t *testing.T) {
-			waits := 0
+			waits, attempts := 0, 0
+			var last error
 			page := batch.Wrap(double, batch.WithRateLimit(func(context.Context) error { waits++; return tk.ErrBoom }))
-			batch.ForEach(t.Context(), 1, batch.Range(1), func(ctx context.Context, i int) error {
+			_, err := batch.Wrap(func(ctx context.Context, i int) (int, error) {
+				if attempts++; attempts == 1 {
+					return 0, io.EOF
+				}
 				_, err := page(ctx, i)
-				return wrap(err)
-			}, every(0, 5))
+				last = wrap(err)
+				return 0, last
+			}, every(0, 5))(t.Context(), 0)
 			tk.Equal(t, "waits", waits, 1)
+			tk.Equal(t, "error", err, last)
 		})
 	}
 }

@@ -66,8 +66,8 @@
 // In a backoff of [Queue.WithRetry], a call counts as waiting. It keeps its place under
 // the limit of its own queue or key, and gives back its slots above that. So a key of
 // limit 1 stays in order, a host that is down sees only as many items as its limit, and
-// other keys go on. Then the call returns to the line, ahead of those that came after it
-// with the same priority. Each attempt obeys pauses and gaps, and none is refused by a cap.
+// other keys go on. Then the call returns to the line of that queue or key, where only a
+// higher priority goes before it. Each attempt obeys pauses and gaps, and no cap refuses it.
 //
 // # Deadlock
 //

@@ -178,6 +178,17 @@ func TestErrorThatBeatsTheCancellationToTheGroupIsInterrupted(t *testing.T) {
 	}
 }
 
+func TestGroupStartsNothingOnceItsCallerIsDone(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	q := queue.New(1)
+	resume := q.Pause()
+	g := queue.NewGroup(&tk.Context{Context: ctx, Lag: tk.Forever}, func(context.Context, int) (int, error) { cancel(); return 0, nil })
+	g.Add(q, 1)
+	g.Add(q, 2)
+	resume()
+	tk.Equal(t, "outcomes", outcomes(g), "1=0:ok 2=0:unstarted")
+}
+
 func TestLeavingTheLoopCancelsAndWaitsAndASecondLoopHasTheRest(t *testing.T) {
 	for name, leave := range map[string]func(){"break": func() {}, "panic": func() { panic("kaboom") }, "Goexit": runtime.Goexit} {
 		tk.Bubble(t, name, func(t *testing.T) {

@@ -40,14 +40,16 @@ type Call struct {
 //
 // No call of the queue starts or ends while the state is copied. That takes time
 // linear in the keys and the named calls, some tens of milliseconds for 100,000, so
-// poll a large queue with [Queue.Stats]. The keys are formatted afterwards, so their
-// String methods may use the queue.
+// poll a large queue with [Queue.Stats].
+//
+// The keys are formatted afterwards, so their String methods may use the queue. Give
+// one to a key that is a pointer, or else all that it points to is read and shown.
 func (q *Queue) Snapshot() Snapshot { return newSnapshot(q.s.Snapshot(&q.settings)) }
 
 func newSnapshot(l scheduler.Level) Snapshot {
-	s := Snapshot{Limit: l.Limit, Running: l.Running, Waiting: l.Waiting, Reserved: l.Reserved, Pauses: l.Pauses, Gap: l.Gap}
-	if l.IsKey {
-		s.Key = fmt.Sprint(l.Key)
+	s := Snapshot{
+		Key: fmt.Sprint(l.Key), Limit: l.Limit, Running: l.Running, Waiting: l.Waiting,
+		Reserved: l.Reserved, Pauses: l.Pauses, Gap: l.Gap,
 	}
 	if l.Limit < l.Ceiling {
 		s.ceiling = l.Ceiling

@@ -88,9 +88,6 @@ func Is(err, target error) bool {
 	list := []error{err}
 	visit := func(err error) bool {
 		defer func() { _ = recover() }()
-		if e, ok := err.(interface{ Is(error) bool }); err == target || ok && e.Is(target) {
-			return true
-		}
 		switch e := err.(type) {
 		case interface{ Unwrap() error }:
 			list = append(list, e.Unwrap())
@@ -98,12 +95,19 @@ func Is(err, target error) bool {
 			more := e.Unwrap()
 			list = append(list, more[:min(len(more), max(maxErrors-len(list), 0))]...)
 		}
-		return false
+		e, ok := err.(interface{ Is(error) bool })
+		return ok && e.Is(target)
 	}
 	for i := 0; i < min(len(list), maxErrors); i++ {
-		if visit(list[i]) {
+		if same(list[i], target) || visit(list[i]) {
 			return true
 		}
 	}
 	return false
+}
+
+// same is a == b, except that it does not panic on errors that cannot be compared.
+func same(a, b error) bool {
+	defer func() { _ = recover() }()
+	return a == b
 }

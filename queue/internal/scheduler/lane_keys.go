@@ -42,21 +42,21 @@ type tree struct {
 	arrivals uint64 // numbers the calls and the keys as they come to a line, from 1
 }
 
-func (t *tree) nextArrival() uint64 {
-	t.arrivals++
-	return t.arrivals
+func (lanes *tree) nextArrival() uint64 {
+	lanes.arrivals++
+	return lanes.arrivals
 }
 
 // lane returns the lane for the settings, and makes one for a key that is not in
 // use. The caller must refresh it, which removes it again if it is still unused.
-func (t *tree) lane(settings *Settings) *lane {
+func (lanes *tree) lane(settings *Settings) *lane {
 	key := settings.Key
 	if key == nil {
-		return &t.root
+		return &lanes.root
 	}
 	l := key.load()
 	if l == nil {
-		parent := t.lane(settings.Parent)
+		parent := lanes.lane(settings.Parent)
 		l = &lane{limit: key.defaultLimit(), parent: parent, key: key, nextKey: parent.firstKey}
 		if l.nextKey != nil {
 			l.nextKey.prevKey = l
@@ -69,7 +69,7 @@ func (t *tree) lane(settings *Settings) *lane {
 
 // refreshKey keeps the key of l in its parent's line while it could start a call,
 // and removes it from the tree once it is unused.
-func (t *tree) refreshKey(l *lane) {
+func (lanes *tree) refreshKey(l *lane) {
 	head := l.next()
 	if head == nil {
 		l.parent.line.remove(&l.ticket)
@@ -81,7 +81,7 @@ func (t *tree) refreshKey(l *lane) {
 	}
 	turn := l.turns.at(head.priority)
 	if turn.place == noPlace {
-		turn.place = t.nextArrival()
+		turn.place = lanes.nextArrival()
 	}
 	l.ticket.call = head.call
 	if !l.ticket.inLine() || l.ticket.priority != head.priority || l.ticket.arrival != turn.place {

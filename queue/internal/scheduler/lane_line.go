@@ -11,13 +11,13 @@ type ticket struct {
 	priority int
 	arrival  uint64
 
-	place      int     // notInLine, inList, or 1 + its index in the heap
+	index      int     // notInLine, inList, or 1 + where it is in the heap
 	prev, next *ticket // in the list
 }
 
 const notInLine, inList = 0, -1
 
-func (t *ticket) inLine() bool { return t.place != notInLine }
+func (t *ticket) inLine() bool { return t.index != notInLine }
 
 func (t *ticket) before(u *ticket) bool {
 	return t.priority > u.priority || t.priority == u.priority && t.arrival < u.arrival
@@ -47,9 +47,9 @@ func (l *line) put(t *ticket, priority int, arrival uint64) {
 	t.priority, t.arrival = priority, arrival
 	switch {
 	case l.last == nil:
-		t.place, l.first, l.last = inList, t, t
+		t.index, l.first, l.last = inList, t, t
 	case l.last.before(t):
-		t.place, t.prev, l.last.next, l.last = inList, l.last, t, t
+		t.index, t.prev, l.last.next, l.last = inList, l.last, t, t
 	default:
 		heap.Push(&l.heap, t)
 	}
@@ -57,9 +57,9 @@ func (l *line) put(t *ticket, priority int, arrival uint64) {
 
 // remove does nothing to a ticket that is not in line.
 func (l *line) remove(t *ticket) {
-	if t.place > 0 {
-		heap.Remove(&l.heap, t.place-1)
-	} else if t.place == inList {
+	if t.index > 0 {
+		heap.Remove(&l.heap, t.index-1)
+	} else if t.index == inList {
 		if t.prev == nil {
 			l.first = t.next
 		} else {
@@ -71,7 +71,7 @@ func (l *line) remove(t *ticket) {
 			t.next.prev = t.prev
 		}
 	}
-	t.place, t.prev, t.next = notInLine, nil, nil
+	t.index, t.prev, t.next = notInLine, nil, nil
 }
 
 type ticketHeap []*ticket
@@ -81,12 +81,12 @@ func (h ticketHeap) Less(i, j int) bool { return h[i].before(h[j]) }
 
 func (h ticketHeap) Swap(i, j int) {
 	h[i], h[j] = h[j], h[i]
-	h[i].place, h[j].place = i+1, j+1
+	h[i].index, h[j].index = i+1, j+1
 }
 
 func (h *ticketHeap) Push(t any) {
 	*h = append(*h, t.(*ticket))
-	t.(*ticket).place = len(*h)
+	t.(*ticket).index = len(*h)
 }
 
 func (h *ticketHeap) Pop() any {

@@ -42,18 +42,19 @@ func (ts *turns) at(priority int) *turn {
 	return t
 }
 
-// join puts the ticket of a call in the line of l. The keys from l upward that have
-// room for the call, and no place at that priority yet, get the given one.
-func (l *lane) join(t *ticket, priority int, arrival, place uint64) {
-	l.line.put(t, priority, arrival)
-	for ; l.parent != nil; l = l.parent {
-		if !l.hasRoom(t.call.settings.Weight) {
-			place = noPlace
-		}
-		turn := l.turns.at(priority)
+// join puts the ticket of a call in the line of l.
+//
+// The arrival of a call counts only in that line. A key that has no place at that
+// priority goes to the back, even for a call that came long ago. Otherwise the retries
+// of a host that is down could keep all other keys from starting.
+func (lanes *tree) join(l *lane, t *ticket) {
+	l.line.put(t, t.priority, t.arrival)
+	for hasRoom := true; l.parent != nil; l = l.parent {
+		hasRoom = hasRoom && l.hasRoom(t.call.settings.Weight)
+		turn := l.turns.at(t.priority)
 		turn.calls++
-		if turn.place == noPlace {
-			turn.place = place
+		if turn.place == noPlace && hasRoom {
+			turn.place = lanes.nextArrival()
 		}
 	}
 }

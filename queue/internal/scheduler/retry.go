@@ -46,8 +46,6 @@ func (s *Scheduler) retry(c *Call) {
 		s.start(c)
 		s.launch(c)
 	} else {
-		// Its first arrival counts within its key, but the key waits its turn.
-		// Otherwise a host that is down could keep all others from starting.
-		s.enqueue(c, s.lanes.nextArrival())
+		s.enqueue(c)
 	}
 }

@@ -7,8 +7,7 @@ import (
 
 // A Level is a copy of the state of a queue or key.
 type Level struct {
-	Key                                        any // nil for the queue itself
-	IsKey                                      bool
+	Key                                        any // "" for the queue itself
 	Limit, Ceiling, Running, Waiting, Reserved int
 	Pauses                                     int
 	Gap                                        time.Duration
@@ -32,11 +31,11 @@ func (s *Scheduler) Snapshot(level *Settings) (snapshot Level) {
 
 func copyLane(l *lane, now time.Duration) Level {
 	level := Level{
-		Limit: l.limitInForce(), Ceiling: l.limit, Running: l.running.value(), Waiting: l.waiting,
+		Key: "", Limit: l.limitInForce(), Ceiling: l.limit, Running: l.running.value(), Waiting: l.waiting,
 		Reserved: l.taken.value() - l.running.value(), Pauses: int(l.pauses),
 	}
 	if l.key != nil {
-		level.Key, level.IsKey = l.key.value(), true
+		level.Key = l.key.value()
 	}
 	if l.gaps > 0 {
 		level.Gap = max(l.gapEnd-now, 1) // its timer may be late
