@@ -69,7 +69,7 @@ func ExampleErrorAt_rerun() {
 }
 
 // To use the index, map over the indexes.
-func ExampleMap_index() {
+func ExampleRange() {
 	chunks := []string{"GIF8", "9a", ";"}
 	fmt.Println(batch.Map(context.Background(), 2, batch.Range(len(chunks)), func(_ context.Context, i int) (string, error) {
 		return fmt.Sprintf("part%d=%s", i+1, chunks[i]), nil
@@ -272,6 +272,18 @@ func ExamplePanicError() {
 	// Output: runtime error: integer divide by zero
 }
 
+// A panic is a bug, which an ordinary failure should not hide.
+func ExampleError_Panic() {
+	err := batch.ForEach(context.Background(), 2, []string{"not found", ""}, func(_ context.Context, reply string) error {
+		return fmt.Errorf("reply of kind %c", reply[0])
+	}, batch.ContinueOnError())
+	var run *batch.Error
+	if errors.As(err, &run) && run.Panic() != nil {
+		fmt.Println("report this:", run.Panic().Value)
+	}
+	// Output: report this: runtime error: index out of range [0] with length 0
+}
+
 func ExampleContinueOnError() {
 	fields := []string{"1", "two", "3", "4.0"}
 	numbers, err := batch.Map(context.Background(), 2, fields, parse, batch.ContinueOnError())
@@ -384,7 +396,7 @@ func ExampleWithRetry() {
 			asked = time.Until(date)
 		}
 		wait = max(wait, min(asked, time.Minute))
-		return wait, retry && (status.code == http.StatusTooManyRequests || status.code >= 500)
+		return wait, retry && (status.code == http.StatusTooManyRequests || status.code == http.StatusServiceUnavailable)
 	}
 
 	urls := []string{server.URL + "/busy", server.URL + "/gone"}
@@ -393,6 +405,25 @@ func ExampleWithRetry() {
 	// Output:
 	// ["hello" ""] after 4 requests
 	// batch: item 1: Not Found
+}
+
+// A policy is a function, so it can be asked by hand, or by a policy of your own.
+func ExampleBackoff() {
+	policy := batch.Backoff(4, time.Second, time.Minute)
+	for attempt := 1; attempt <= 4; attempt++ {
+		wait, retry := policy(attempt, io.EOF)
+		most := time.Second << (attempt - 1)
+		if retry && most/2 <= wait && wait <= most {
+			fmt.Println("wait between", most/2, "and", most)
+		} else {
+			fmt.Println("give up")
+		}
+	}
+	// Output:
+	// wait between 500ms and 1s
+	// wait between 1s and 2s
+	// wait between 2s and 4s
+	// give up
 }
 
 // A budget of retries for a whole run, so that a back end that is down does not get
@@ -431,6 +462,36 @@ func ExampleWithRateLimit_two() {
 	// a turn of the hour
 	// a turn of the second
 	// [7] <nil>
+}
+
+// An API allows so many requests and so many tokens a minute. Each budget gets a
+// limiter. Limiters save up unused time, so a short job goes at full speed. If calls
+// must never come close together, use the WithSpacing of a queue instead.
+func ExampleWithRateLimit_tokens() {
+	// waitN stands for the WaitN of a rate.Limiter, whose burst must fit the largest call.
+	waitN := func(budget string) func(context.Context, int) error {
+		return func(_ context.Context, n int) error {
+			fmt.Println(budget+":", n)
+			return nil
+		}
+	}
+	requests, tokens := waitN("requests"), waitN("tokens")
+	complete := func(_ context.Context, prompt string) (string, error) { return strings.ToUpper(prompt), nil }
+
+	paced := func(ctx context.Context, prompt string) (string, error) {
+		wait := func(ctx context.Context) error {
+			if err := tokens(ctx, len(strings.Fields(prompt))); err != nil {
+				return err
+			}
+			return requests(ctx, 1)
+		}
+		return batch.Wrap(complete, batch.WithRateLimit(wait))(ctx, prompt)
+	}
+	fmt.Println(batch.Map(context.Background(), 8, []string{"say it louder"}, paced))
+	// Output:
+	// tokens: 3
+	// requests: 1
+	// [SAY IT LOUDER] <nil>
 }
 
 // A rate that several machines share. Each asks a store for a turn, and sleeps for

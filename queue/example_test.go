@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -15,7 +13,7 @@ import (
 )
 
 // Several requests, each with a Map of its own, share an API that allows two
-// calls at once. The timeout is inside the slot, and the retry outside.
+// calls at once. The timeout is inside the slot, and the queue retries.
 func ExampleWrap() {
 	var inFlight, calls atomic.Int64
 	shout := func(_ context.Context, word string) (string, error) { // stands for the API
@@ -29,50 +27,92 @@ func ExampleWrap() {
 		return strings.ToUpper(word), nil
 	}
 
-	client := queue.Wrap(queue.New(2), batch.Wrap(shout, batch.WithTimeout(time.Second)))
-	retry := batch.WithRetry(batch.Backoff(3, time.Millisecond, time.Second))
+	q := queue.New(2).WithRetry(batch.Backoff(3, time.Millisecond, time.Second))
+	client := queue.Wrap(q, batch.Wrap(shout, batch.WithTimeout(time.Second)))
 
 	handle := func(ctx context.Context, request string) ([]string, error) {
-		return batch.Map(ctx, 4, strings.Fields(request), client, retry)
+		return batch.Map(ctx, 4, strings.Fields(request), client)
 	}
 	fmt.Println(batch.Map(context.Background(), 3, []string{"a b c", "d e", "f g h i"}, handle))
 	// Output: [[A B C] [D E] [F G H I]] <nil>
 }
 
-// A crawl finds its work as it goes. Each task submits the next ones, and only
-// the caller waits.
-func ExampleSubmit() {
-	links := map[string][]string{
-		"/":     {"/docs", "/blog"},
-		"/docs": {"/", "/docs/api"},
-		"/blog": {"/docs/api"},
-	}
+// One queue is made at the start, and shared by all who use the same thing.
+func ExampleNew() {
+	database := queue.New(10)
+	err := database.Do(context.Background(), func(context.Context) error {
+		fmt.Println(database.Stats().Running, "of", database.Stats().Limit, "connections in use")
+		return nil
+	})
+	fmt.Println(err)
+	// Output:
+	// 1 of 10 connections in use
+	// <nil>
+}
 
+// Start some work now, and pick up its results later.
+func ExampleSubmit() {
+	ctx := context.Background()
 	q := queue.New(2)
-	var mu sync.Mutex
-	var seen []string
-	var visit func(ctx context.Context, page string)
-	visit = func(ctx context.Context, page string) {
-		mu.Lock()
-		defer mu.Unlock()
-		if slices.Contains(seen, page) {
-			return
-		}
-		seen = append(seen, page)
-		queue.Submit(ctx, q, func(ctx context.Context) (struct{}, error) {
-			for _, link := range links[page] { // stands for a download
-				visit(ctx, link)
-			}
-			return struct{}{}, nil
+	name := queue.Submit(ctx, q, func(context.Context) (string, error) { return "bolt", nil })
+	stock := queue.Submit(ctx, q, func(context.Context) (int, error) { return 0, errors.New("warehouse is down") })
+
+	fmt.Println(name.Wait(ctx))
+	fmt.Println(stock.Wait(ctx))
+	// Output:
+	// bolt <nil>
+	// 0 warehouse is down
+}
+
+// To give up on a wait does not stop the task.
+func ExampleTask_Wait() {
+	ctx := context.Background()
+	finish := make(chan string)
+	report := queue.Submit(ctx, queue.New(1), func(context.Context) (string, error) { return <-finish, nil })
+
+	briefly, cancel := context.WithTimeout(ctx, time.Millisecond)
+	defer cancel()
+	_, err := report.Wait(briefly)
+	fmt.Println(err)
+
+	finish <- "report.pdf"
+	fmt.Println(report.Wait(ctx))
+	// Output:
+	// context deadline exceeded
+	// report.pdf <nil>
+}
+
+// Take the answer of whichever replica is quicker.
+func ExampleTask_Done() {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel() // stops the other
+	q := queue.New(2)
+	near := queue.Submit(ctx, q, func(context.Context) (string, error) { return "near", nil })
+	far := queue.Submit(ctx, q, func(ctx context.Context) (string, error) { <-ctx.Done(); return "", ctx.Err() })
+	select {
+	case <-near.Done():
+		fmt.Println(near.Wait(ctx))
+	case <-far.Done():
+		fmt.Println(far.Wait(ctx))
+	}
+	// Output: near <nil>
+}
+
+// At shutdown, give the tasks that nobody waits for some time to finish.
+func ExampleQueue_Wait() {
+	q := queue.New(4)
+	var sent atomic.Int64
+	for range 10 {
+		queue.Submit(context.Background(), q, func(context.Context) (int64, error) {
+			return sent.Add(1), nil // stands for sending a mail, and logging its error
 		})
 	}
 
-	ctx := context.Background()
-	visit(ctx, "/")
-	err := q.Wait(ctx)
-	slices.Sort(seen)
-	fmt.Println(seen, err)
-	// Output: [/ /blog /docs /docs/api] <nil>
+	grace, cancel := context.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
+	err := q.Wait(grace)
+	fmt.Println(sent.Load(), "sent,", err)
+	// Output: 10 sent, <nil>
 }
 
 func render(name string) func(context.Context) (string, error) {
@@ -124,7 +164,7 @@ func ExampleTask_SetPriority() {
 func ExampleQueue_Pause() {
 	tooMany := errors.New("429")
 	var reopens time.Time
-	api := func(id int) (string, error) {
+	api := func(_ context.Context, id int) (string, error) {
 		if reopens.IsZero() {
 			reopens = time.Now().Add(10 * time.Millisecond)
 		}
@@ -136,17 +176,33 @@ func ExampleQueue_Pause() {
 	}
 
 	q := queue.New(1)
-	client := queue.Wrap(q, func(_ context.Context, id int) (string, error) {
-		user, err := api(id)
-		if errors.Is(err, tooMany) {
-			time.AfterFunc(10*time.Millisecond, q.Pause()) // as Retry-After says
+	retry := func(attempt int, err error) (time.Duration, bool) {
+		if !errors.Is(err, tooMany) {
+			return 0, false
 		}
-		return user, err
-	})
-	fmt.Println(batch.Map(context.Background(), 3, []int{1, 2, 3}, client, batch.WithRetry(batch.Backoff(2, 0, 0))))
+		time.AfterFunc(10*time.Millisecond, q.Pause()) // as Retry-After says
+		return 0, attempt < 3
+	}
+	fmt.Println(batch.Map(context.Background(), 3, []int{1, 2, 3}, queue.Wrap(q.WithRetry(retry), api)))
 	// Output:
 	// told to back off
 	// [user1 user2 user3] <nil>
+}
+
+// A rest after each call, counted from its end. WithSpacing would count from its start.
+func ExampleQueue_Pause_rest() {
+	const rest = 10 * time.Millisecond
+	q := queue.New(1)
+	var lastEnd time.Time
+	command := queue.Wrap(q, func(_ context.Context, name string) (rested bool, _ error) {
+		defer func() { time.AfterFunc(rest, q.Pause()) }() // before the slot is free
+		rested = time.Since(lastEnd) >= rest
+		time.Sleep(2 * rest) // stands for talking to a slow device
+		lastEnd = time.Now()
+		return rested, nil
+	})
+	fmt.Println(batch.Map(context.Background(), 3, []string{"reset", "erase", "write"}, command))
+	// Output: [true true true] <nil>
 }
 
 // Nested work does not deadlock if only the innermost call takes a slot.

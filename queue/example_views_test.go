@@ -6,56 +6,27 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
-	"slices"
-	"strings"
-	"sync"
 	"time"
 
 	"github.com/batch/batch"
 	"github.com/batch/batch/queue"
 )
 
-// A polite crawler: 16 requests in all, 2 to one host, and a delay between the
-// requests to a host.
+// Eight reports at once, and two for one tenant, so a busy one holds up no other.
 func ExamplePerKey() {
-	links := map[string][]string{ // stands for the web
-		"a.test/":  {"a.test/1", "a.test/2", "b.test/"},
-		"a.test/1": {"a.test/"},
-		"b.test/":  {"b.test/1", "a.test/2"},
-	}
-	const delay = 10 * time.Millisecond
-	start := time.Now()
-
-	q := queue.New(16)
-	perHost := queue.PerKey[string](q, 2)
-	var seen sync.Map
-	var visit func(ctx context.Context, page string)
-	visit = func(ctx context.Context, page string) {
-		if _, known := seen.LoadOrStore(page, nil); known {
-			return
-		}
-		host, _, _ := strings.Cut(page, "/")
-		queue.Submit(ctx, perHost(host).WithSpacing(delay), func(ctx context.Context) (struct{}, error) {
-			for _, link := range links[page] {
-				visit(ctx, link)
-			}
-			return struct{}{}, nil
-		})
-	}
 	ctx := context.Background()
-	visit(ctx, "a.test/")
-	err := q.Wait(ctx)
-
-	var pages []string
-	for page := range seen.Range {
-		pages = append(pages, page.(string))
+	q := queue.New(8)
+	tenant := queue.PerKey[string](q, 2) // once, not for each request
+	finish := make(chan struct{})
+	for _, name := range []string{"big", "big", "big", "big", "small"} {
+		queue.Submit(ctx, tenant(name), func(context.Context) (struct{}, error) { return <-finish, nil })
 	}
-	slices.Sort(pages)
-	fmt.Println(pages, err)
-	fmt.Println("a.test had its two delays:", time.Since(start) >= 2*delay)
+	fmt.Println(q.Snapshot())
+	close(finish)
 	// Output:
-	// [a.test/ a.test/1 a.test/2 b.test/ b.test/1] <nil>
-	// a.test had its two delays: true
+	// queue: limit 8, running 3, waiting 2
+	//   key "big": limit 2, running 2, waiting 2
+	//   key "small": limit 2, running 1
 }
 
 // At a limit of 1, the events of each customer are handled in the order in which
@@ -77,6 +48,30 @@ func ExamplePerKey_inOrder() {
 	err := q.Wait(ctx)
 	fmt.Println(*history["c1"], *history["c2"], err)
 	// Output: [ordered paid shipped] [ordered cancelled] <nil>
+}
+
+// A call that is retried keeps its place in its key, so the events of a customer stay
+// in order, and other customers go on meanwhile.
+func ExampleQueue_WithRetry() {
+	ctx := context.Background()
+	q := queue.New(8).WithRetry(batch.Backoff(5, time.Millisecond, time.Second))
+	customer := queue.PerKey[string](q, 1)
+	attempts := 0
+	for _, event := range []string{"ordered", "paid", "shipped"} {
+		queue.Submit(ctx, customer("c1"), func(context.Context) (struct{}, error) {
+			fmt.Println("sending", event)
+			if attempts++; attempts == 2 {
+				return struct{}{}, errors.New("503")
+			}
+			return struct{}{}, nil
+		})
+	}
+	q.Wait(ctx)
+	// Output:
+	// sending ordered
+	// sending paid
+	// sending paid
+	// sending shipped
 }
 
 // A budget of bytes: the images that are being decoded take 100 MB at most.
@@ -109,7 +104,7 @@ func ExampleQueue_WithMaxWaiting() {
 			_, err := fmt.Fprint(w, "report")
 			return err
 		})
-		if errors.Is(err, queue.ErrFull) {
+		if errors.Is(err, queue.ErrDropped) { // the line was full, or the request ran out of time in it
 			w.Header().Set("Retry-After", "1")
 			w.WriteHeader(http.StatusServiceUnavailable)
 		}
@@ -127,30 +122,39 @@ func ExampleQueue_WithMaxWaiting() {
 	fmt.Println(<-statuses)
 	resume()
 	fmt.Println(<-statuses, <-statuses)
+
+	late, cancel := context.WithTimeout(context.Background(), 0)
+	defer cancel()
+	w := httptest.NewRecorder()
+	handler(w, httptest.NewRequestWithContext(late, "GET", "/report", nil))
+	fmt.Println(w.Code)
 	// Output:
 	// 503
 	// 200 200
+	// 503
 }
 
-// An API allows so many requests and so many tokens a minute. Each call opens the
-// longer of the two gaps that it costs.
+// A gateway drops messages that come too close together, and a long one keeps it busy
+// for longer. Spacing suits that, since it never lets a burst through. For a budget of
+// requests or tokens a minute, use rate limiters, which save up unused time: see the
+// examples of batch.WithRateLimit.
 func ExampleQueue_WithSpacing() {
-	const perRequest, perToken = time.Minute / 12_000, time.Minute / 6_000_000
+	const perByte = 2 * time.Millisecond
 	q := queue.New(8)
-	complete := func(ctx context.Context, tokens int) error {
-		return q.WithSpacing(max(perRequest, time.Duration(tokens)*perToken)).Do(ctx, func(context.Context) error {
+	send := func(ctx context.Context, message string) error {
+		return q.WithSpacing(time.Duration(len(message))*perByte).Do(ctx, func(context.Context) error {
 			return nil // stands for the request
 		})
 	}
 
 	start := time.Now()
-	err := batch.ForEach(context.Background(), 8, []int{2000, 2000, 2000}, complete)
+	err := batch.ForEach(context.Background(), 8, []string{"door: open", "door: shut", "light: off"}, send)
 	fmt.Println("two gaps of 20 ms:", time.Since(start) >= 40*time.Millisecond, err)
 	// Output: two gaps of 20 ms: true <nil>
 }
 
 // The API does not say how many calls it takes at once. The timeout is inside the
-// slot, so that the queue sees it, and the retry is outside.
+// slot, so that the queue sees it. Some calls will be refused, so it retries.
 func ExampleQueue_WithAdaptiveLimit() {
 	errBusy := errors.New("503")
 	slots := make(chan struct{}, 6)
@@ -168,50 +172,12 @@ func ExampleQueue_WithAdaptiveLimit() {
 	q := queue.New(200).WithAdaptiveLimit(func(err error) bool {
 		return errors.Is(err, errBusy) || errors.Is(err, context.DeadlineExceeded)
 	})
-	client := queue.Wrap(q, batch.Wrap(api, batch.WithTimeout(time.Minute)))
-	retry := batch.WithRetry(batch.Backoff(50, time.Millisecond, 10*time.Millisecond))
-	results, err := batch.Map(context.Background(), 200, batch.Range(300), client, retry) // as many callers as the ceiling
+	retry := batch.Backoff(50, time.Millisecond, 10*time.Millisecond)
+	client := queue.Wrap(q.WithRetry(retry), batch.Wrap(api, batch.WithTimeout(time.Minute)))
+	results, err := batch.Map(context.Background(), 200, batch.Range(300), client) // as many callers as the ceiling
 	fmt.Println(len(results), err)
 	fmt.Println("far below the ceiling:", q.Stats().Limit < 50)
 	// Output:
 	// 300 <nil>
 	// far below the ceiling: true
-}
-
-// A task that is refused submits itself again, and returns the error so that the
-// queue learns from it. Its backoff is a pause of the key, which takes no goroutine.
-func ExampleQueue_WithAdaptiveLimit_tasks() {
-	errBusy := errors.New("429")
-	busy := func(err error) bool { return errors.Is(err, errBusy) }
-	download := func(url string, try int) error {
-		if try < 3 {
-			return errBusy
-		}
-		fmt.Println("got", url, "on try", try)
-		return nil
-	}
-
-	ctx := context.Background()
-	q := queue.New(64)
-	perHost := queue.PerKey[string](q, 16)
-	backoff := batch.Backoff(10, 10*time.Millisecond, time.Minute)
-	var fetch func(host, path string, try int)
-	fetch = func(host, path string, try int) {
-		key := perHost(host).WithAdaptiveLimit(busy)
-		queue.Submit(ctx, key, func(context.Context) (struct{}, error) {
-			err := download(host+path, try)
-			if wait, retry := backoff(try, err); busy(err) && retry {
-				time.AfterFunc(wait, key.Pause())
-				fetch(host, path, try+1)
-			} else if err != nil {
-				fmt.Println("gave up:", err) // nobody waits for this task
-			}
-			return struct{}{}, err
-		})
-	}
-	fetch("a.test", "/news", 1)
-	fmt.Println(q.Wait(ctx))
-	// Output:
-	// got a.test/news on try 3
-	// <nil>
 }
