@@ -30,7 +30,20 @@ type status int
 
 func (s status) String() string { return fmt.Sprint(int(s), " ", http.StatusText(int(s))) }
 
-// A statusError is a response with a status from 400 up.
+// temporary says whether the same request might get another status later.
+func (s status) temporary() bool {
+	switch s {
+	case http.StatusRequestTimeout, http.StatusTooManyRequests:
+		return true
+	case http.StatusNotImplemented, http.StatusHTTPVersionNotSupported, http.StatusVariantAlsoNegotiates,
+		http.StatusInsufficientStorage, http.StatusLoopDetected, http.StatusNotExtended,
+		http.StatusNetworkAuthenticationRequired:
+		return false // a person has to act first
+	}
+	return s >= 500 // RFC 9110, section 15: an unknown 5xx counts as a 500
+}
+
+// A statusError is a final response whose status is not 2xx.
 type statusError struct {
 	status     status
 	retryAfter string
@@ -39,18 +52,26 @@ type statusError struct {
 func (e *statusError) Error() string { return e.status.String() }
 
 func get(ctx context.Context, client *http.Client, url string) (page, error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	req, err := http.NewRequest(http.MethodGet, url, nil)
 	if err != nil {
 		return page{}, err
 	}
-	resp, err := client.Do(req)
+	return send(ctx, client, req)
+}
+
+func send(ctx context.Context, client *http.Client, req *http.Request) (page, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	resp, err := client.Do(req.WithContext(ctx))
 	if err != nil {
 		return page{}, err
 	}
 	defer resp.Body.Close()
-	if resp.StatusCode >= 400 {
+	if resp.StatusCode < 200 {
+		// The body of a 101 is the bare connection, and no context ends a read of that.
+		return page{}, &statusError{status: status(resp.StatusCode)}
+	}
+	if resp.StatusCode >= 300 { // a 3xx that comes this far is one that cannot be followed
 		// A connection is reused only if its body was read to the end. That is not
 		// worth much time or many bytes.
 		defer time.AfterFunc(200*time.Millisecond, cancel).Stop()
@@ -75,8 +96,11 @@ func overloaded(err error) bool {
 // curable says whether a second request might go better.
 func curable(err error) bool {
 	var response *statusError
-	return overloaded(err) || errors.As(err, &response) && response.status >= 500 ||
-		errors.As(err, new(*net.OpError)) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||
+	if errors.As(err, &response) {
+		return response.status.temporary()
+	}
+	return overloaded(err) || errors.As(err, new(*net.OpError)) ||
+		errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||
 		errors.As(err, new(streamError)) || strings.Contains(err.Error(), "server sent GOAWAY") // has no exported type
 }
 

@@ -114,7 +114,7 @@ func TestPolicyWaitsAsTheServerAsks(t *testing.T) {
 		"-5":                            0,
 		"soon":                          0,
 	} {
-		_, err := get(t.Context(), f.client, server.URL+"/"+header)
+		_, err := get(t.Context(), newClient(1), server.URL+"/"+header)
 		synctest.Test(t, func(t *testing.T) {
 			wait, retry := f.policy(1, err)
 			tk.Equal(t, "retry", retry, true)

@@ -7,7 +7,10 @@
 // With no URLs it fetches from a slow server of its own, which with -adaptive also
 // refuses requests above a number that it does not tell. Ctrl-C stops the run
 // and still prints the account. The exit status is 0 if every URL was fetched,
-// 1 if not, and 2 for a bad flag.
+// 1 if not, and 2 for a bad flag. A URL is fetched if its redirects end in a 2xx.
+//
+// To learn the library, start with fetcher.go, which uses batch.Map. Then hosts.go
+// shows how package queue gives -per-host and -adaptive a limit for each host.
 package main
 
 import (
@@ -55,15 +58,21 @@ func parseFlags() (s settings, urls []string) {
 	flag.BoolVar(&s.adaptive, "adaptive", false, "find each host's limit from its answers; -limit then defaults to 64 and -retries to 10")
 	flag.BoolVar(&s.keepGoing, "keep-going", false, "fetch the other URLs after a failure")
 	flag.DurationVar(&s.timeout, "timeout", 30*time.Second, "time allowed for each attempt; 0 for no limit")
-	flag.IntVar(&s.retries, "retries", 2, "further attempts after a network error, a timeout, a 429 or a 5xx")
+	flag.IntVar(&s.retries, "retries", 2, "further attempts after a network error, a timeout, a 408, a 429 or a 5xx that may pass")
 	flag.Usage = func() {
 		fmt.Fprintln(os.Stderr, "usage: fetch [flags] [URL...]")
 		flag.PrintDefaults()
 	}
 	flag.Parse()
 	if s.adaptive {
-		s.limit, s.retries = 64, 10
-		flag.Parse() // again, so that what was given wins
+		given := map[string]bool{}
+		flag.Visit(func(f *flag.Flag) { given[f.Name] = true })
+		if !given["limit"] {
+			s.limit = 64
+		}
+		if !given["retries"] {
+			s.retries = 10
+		}
 	}
 
 	require(s.limit >= 1, "-limit must be at least 1")

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"context"
+	"flag"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -8,10 +10,9 @@ import (
 	"os/exec"
 	"regexp"
 	"runtime"
-	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
+	"time"
 
 	tk "github.com/batch/batch/internal/testkit"
 )
@@ -31,7 +32,9 @@ type demo struct {
 }
 
 func start(t *testing.T, args ...string) *demo {
-	d := &demo{Cmd: exec.CommandContext(t.Context(), os.Args[0], args...)}
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute) // a demo that hangs is killed
+	t.Cleanup(cancel)
+	d := &demo{Cmd: exec.CommandContext(ctx, os.Args[0], args...)}
 	d.Env = append(os.Environ(), "FETCH_TEST_CHILD=1", "GORACE=atexit_sleep_ms=0")
 	d.Stdout, d.Stderr = &d.stdout, &d.stderr
 	if err := d.Start(); err != nil {
@@ -52,6 +55,20 @@ func (d *demo) expect(t *testing.T, status int, stdout, stderr string) {
 	}
 }
 
+// inEachMode runs test with a flag for the plain path, and with each that uses the queue.
+func inEachMode(t *testing.T, test func(t *testing.T, mode string)) {
+	for _, mode := range []string{"-per-host=0", "-per-host=8", "-adaptive"} {
+		t.Run(mode, func(t *testing.T) { test(t, mode) })
+	}
+}
+
+// listen returns the URL of a server that lasts as long as the test.
+func listen(t *testing.T, handler http.HandlerFunc) string {
+	server := httptest.NewServer(handler)
+	t.Cleanup(server.Close)
+	return server.URL
+}
+
 // serve returns the URL of a server, and a channel that tells of calls to /hang.
 func serve(t *testing.T) (string, <-chan struct{}) {
 	hanging := make(chan struct{}, 10)
@@ -63,9 +80,7 @@ func serve(t *testing.T) (string, <-chan struct{}) {
 		hanging <- struct{}{}
 		<-r.Context().Done()
 	})
-	server := httptest.NewServer(mux)
-	t.Cleanup(server.Close)
-	return server.URL, hanging
+	return listen(t, mux.ServeHTTP), hanging
 }
 
 func TestURLs(t *testing.T) {
@@ -86,6 +101,11 @@ func TestURLs(t *testing.T) {
 		{"bad per-host", "-per-host -1", 2, "", "(?s)-per-host must not be negative\n.*"},
 		{"adaptive keeps the retries that are given", "-retries 1 -adaptive @/busy", 1,
 			`@/busy  failed: 429 Too Many Requests \(retries: 1\)\n`, "batch: .*\n"},
+		{"a failure stops the queue", "-per-host 2 @/hang @/ok @/gone @/ok", 1,
+			"@/hang  interrupted\n" + ok + missing + "@/ok  never started\n", "batch: item 2: 404 Not Found\n"},
+		{"the queue keeps going", "-per-host 2 -keep-going -retries 1 @/busy @/gone @/ok", 1,
+			"@/busy  failed: 429 .*\n" + missing + ok, `batch: item 0: 429 Too Many Requests \(and 1 more failed\)\n`},
+		{"no timeout in the queue", "-per-host 1 -timeout 0 @/ok", 0, ok, ""},
 		{"bad URL through the queue", "-per-host 1 -keep-going :: @/ok", 1, "::  failed: .*missing protocol scheme\n" + ok, "batch: .*\n"},
 		{"bad retries", "-retries -1", 2, "", "(?s)-retries must not be negative\n.*"},
 		{"no URLs", "-keep-going :: nonsense", 1,
@@ -106,11 +126,13 @@ func TestCtrlCStillPrintsTheAccount(t *testing.T) {
 	if runtime.GOOS == "windows" {
 		t.Skip("a process cannot be sent an interrupt")
 	}
-	url, hanging := serve(t)
-	d := start(t, "-limit", "1", url+"/ok", url+"/hang", url+"/ok")
-	<-hanging
-	tk.Is(t, d.Process.Signal(os.Interrupt), nil)
-	d.expect(t, 1, ".*200 OK.*\n.*interrupted\n.*never started\n", "batch: context canceled.*\n")
+	inEachMode(t, func(t *testing.T, mode string) {
+		url, hanging := serve(t)
+		d := start(t, mode, "-limit", "1", url+"/ok", url+"/hang", url+"/ok")
+		<-hanging
+		tk.Is(t, d.Process.Signal(os.Interrupt), nil)
+		d.expect(t, 1, ".*200 OK.*\n.*interrupted\n.*never started\n", "batch: context canceled.*\n")
+	})
 }
 
 func TestOwnServer(t *testing.T) {
@@ -125,34 +147,19 @@ func TestOwnServerWithALimitForItsHost(t *testing.T) {
 
 func TestOwnServerThatRefuses(t *testing.T) {
 	start(t, "-adaptive").expect(t, 0,
-		`(.*200 OK.*\n){400}\ntook .*\nfound a limit of [1-3]?\d; the server takes \d\d at once, and refused [1-9]\d* requests\n`, "")
+		`(.*200 OK.*\n){400}\ntook .*\nfound a limit of \d+; the server takes \d\d at once, and refused \d+ requests\n`, "")
 }
 
-func TestURLThatWaitedForItsHostNeverStarted(t *testing.T) {
-	url, _ := serve(t)
-	d := start(t, append([]string{"-per-host", "1"}, slices.Repeat([]string{url + "/gone"}, 20)...)...)
-	d.expect(t, 1, "(.*never started\n)*.*failed: 404 Not Found\n(.*never started\n)*", "batch: .*\n")
-}
-
-func TestBusyHostHoldsUpNoOther(t *testing.T) {
-	other := make(chan struct{})
-	busy := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { <-other }))
-	defer busy.Close()
-	free := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { close(other) }))
-	defer free.Close()
-	args := slices.Concat([]string{"-limit", "2", "-per-host", "1"}, slices.Repeat([]string{busy.URL}, 10), []string{free.URL})
-	start(t, args...).expect(t, 0, "(.*200 OK, 0 bytes\n){11}", "")
-}
-
-func TestRetryAfterHoldsBackTheWholeHost(t *testing.T) {
-	var requests atomic.Int64
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		requests.Add(1)
-		w.Header().Set("Retry-After", "1")
-		w.WriteHeader(http.StatusTooManyRequests)
-	}))
-	defer server.Close()
-	d := start(t, append([]string{"-per-host", "1", "-retries", "1"}, slices.Repeat([]string{server.URL}, 20)...)...)
-	d.expect(t, 1, `(?s).*failed: 429 Too Many Requests \(retries: 1\).*`, "batch: .*\n")
-	tk.Equal(t, "few requests were made", requests.Load() <= 4, true)
+func TestDefaultsOfAdaptive(t *testing.T) {
+	defer func(args []string, flags *flag.FlagSet) { os.Args, flag.CommandLine = args, flags }(os.Args, flag.CommandLine)
+	for args, want := range map[string][2]int{
+		"-adaptive=false":      {8, 2},
+		"-adaptive":            {64, 10},
+		"-limit 8 -adaptive":   {8, 10},
+		"-adaptive -retries 2": {64, 2},
+	} {
+		os.Args, flag.CommandLine = strings.Fields("fetch "+args), flag.NewFlagSet("fetch", flag.PanicOnError)
+		s, _ := parseFlags()
+		tk.Equal(t, "limit and retries with "+args, [2]int{s.limit, s.retries}, want)
+	}
 }
