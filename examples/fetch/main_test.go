@@ -147,7 +147,7 @@ func TestOwnServerWithALimitForItsHost(t *testing.T) {
 
 func TestOwnServerThatRefuses(t *testing.T) {
 	start(t, "-adaptive").expect(t, 0,
-		`(.*200 OK.*\n){400}\ntook .*\nfound a limit of \d+; the server takes \d\d at once, and refused \d+ requests\n`, "")
+		`(.*200 OK.*\n){400}\ntook .*\nfound a limit of [1-3]?\d; the server takes \d\d at once, and refused [1-9]\d* requests\n`, "")
 }
 
 func TestDefaultsOfAdaptive(t *testing.T) {
