@@ -20,21 +20,22 @@ func ForEach[T any](ctx context.Context, limit int, src Source[T], fn func(conte
 	if limit < 1 {
 		return fault.LimitError(limit)
 	}
-	p := &pool[T]{limit: limit, fn: fn}
-	err := p.run(ctx, func(ctx context.Context) error { return src(ctx, p.accept) }, p.wait)
+	p := &pool[T]{fn: fn, feed: feed{capacity: limit}}
+	err := p.run(ctx,
+		func(ctx context.Context) error { return src(ctx, p.accept) },
+		func() error { return deliver(&p.feed, p.take, nil, nil) })
 	return withPanics(ctx, err, append(p.failures, p.srcErr)...)
 }
 
 // A pool is one run of ForEach. It is not a Map, because that lets items wait for a
-// worker, and drops them at a failure.
+// worker, and drops them at a failure. It holds an item while its call runs.
 type pool[T any] struct {
-	limit int
-	fn    func(context.Context, T) error
+	fn func(context.Context, T) error
 
-	feed           // its mu guards the rest
-	taken, running int
-	closed         bool    // the source has been told to stop
-	failures       []error // those that wait has not returned, oldest first
+	feed     // its mu guards the rest
+	taken    int
+	closed   bool    // the source has been told to stop
+	failures []error // those that take has not returned, oldest first
 }
 
 // accept is the source's yield. It starts the call, and waits for the next free slot.
@@ -42,20 +43,16 @@ func (p *pool[T]) accept(item T) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	// Only a source that yields from several goroutines finds no slot free here.
-	for p.running >= p.limit && !p.closed {
-		p.hasRoom.Wait()
-	}
-	if p.closed || p.srcDone {
+	p.waitForRoom()
+	if p.full() || p.closed || p.srcDone {
 		return false
 	}
 	index := p.taken
 	p.taken++
-	p.running++
+	p.held++
 	p.join.Go(func() { p.call(index, item) })
 
-	for p.running >= p.limit && !p.stopped() {
-		p.hasRoom.Wait()
-	}
+	p.waitForRoom()
 	p.closed = p.stopped()
 	return !p.closed
 }
@@ -70,32 +67,21 @@ func (p *pool[T]) call(index int, item T) {
 	}, func(err error) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		p.running--
 		if err != nil {
 			p.halted = true
 			p.failures = append(p.failures, &batch.ItemError{Index: index, Err: err})
 		}
-		p.hasRoom.Broadcast()
+		p.release(1)
 		if p.stopped() || p.srcDone {
 			p.hasOutcome.Signal()
 		}
 	})
 }
 
-// wait returns what ended the run.
-func (p *pool[T]) wait() (err error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for {
-		switch {
-		case p.caller.Err() != nil:
-			return fault.ContextError(p.caller)
-		case len(p.failures) > 0:
-			err, p.failures = p.failures[0], p.failures[1:]
-			return err
-		case p.srcDone && p.running == 0:
-			return p.takeSourceError()
-		}
-		p.hasOutcome.Wait()
+// take returns the first failure, if any. A pool has no values to deliver. It needs p.mu held.
+func (p *pool[T]) take() (none struct{}, ok bool, err error) {
+	if len(p.failures) > 0 {
+		err, p.failures = p.failures[0], p.failures[1:]
 	}
+	return none, false, err
 }
