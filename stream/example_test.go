@@ -7,21 +7,22 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/batch/batch"
 	"github.com/batch/batch/stream"
 )
 
-func parse(_ context.Context, s string) (int, error) { return strconv.Atoi(s) }
-
-// The lines of a reader go through two stages, each with a limit of its own.
+// Two stages, each with a limit of its own.
 func ExampleMap() {
+	parse := func(_ context.Context, s string) (int, error) { return strconv.Atoi(s) }
 	lookUp := func(_ context.Context, id int) (string, error) {
 		return fmt.Sprintf("user-%03d", id), nil // stands for a request
 	}
 
-	ids := stream.Map(2, lines(strings.NewReader("7\n42\n9\n")), parse)
+	ids := stream.Map(2, stream.FromSeq(strings.FieldsSeq("7 42 9")), parse)
 	users := stream.Map(8, ids, batch.Wrap(lookUp, batch.WithTimeout(time.Second)))
 	for user, err := range users.All(context.Background()) {
 		if err != nil {
@@ -36,45 +37,13 @@ func ExampleMap() {
 	// user-009
 }
 
-// A paginated API as a source. The next page is fetched while the items of the
-// last are being worked on.
-func ExampleSource() {
-	list := func(_ context.Context, page int) (names []string, more bool, _ error) {
-		if page == 2 {
-			return nil, false, errors.New("page 2: quota exceeded")
-		}
-		return [][]string{{"a.log", "b.log"}, {"c.log"}}[page], true, nil
-	}
-
-	objects := func(ctx context.Context, yield func(string) bool) error {
-		for page := 0; ; page++ {
-			names, more, err := list(ctx, page)
-			for _, name := range names {
-				if !yield(name) {
-					return nil
-				}
-			}
-			if err != nil || !more {
-				return err
-			}
-		}
-	}
-
-	compress := func(_ context.Context, name string) (string, error) { return name + ".gz", nil }
-	for name, err := range stream.Map(4, objects, compress).All(context.Background()) {
-		fmt.Printf("%q %v\n", name, err)
-	}
-	// Output:
-	// "a.log.gz" <nil>
-	// "b.log.gz" <nil>
-	// "c.log.gz" <nil>
-	// "" page 2: quota exceeded
-}
-
 // Log the failures and go on.
 func ExampleTryMap() {
+	parse := func(_ context.Context, s string) (int, error) { return strconv.Atoi(s) }
+
+	lines := stream.FromSeq(strings.SplitSeq("1\ntwo\n3", "\n"))
 	sum := 0
-	for r, err := range stream.TryMap(4, lines(strings.NewReader("1\ntwo\n3")), parse).All(context.Background()) {
+	for r, err := range stream.TryMap(4, lines, parse).All(context.Background()) {
 		switch {
 		case err != nil:
 			fmt.Println("cannot read on:", err)
@@ -90,8 +59,8 @@ func ExampleTryMap() {
 	// sum: 4
 }
 
-// The count of results is the place to resume. Some later items may run twice,
-// so that must be harmless.
+// The count of results is the place to resume. The rows that were in the window,
+// here up to 4, may run twice, so that must be harmless.
 func ExampleMap_resume() {
 	rows := []string{"a", "b", "c", "d"}
 	locked := true
@@ -121,6 +90,80 @@ func ExampleMap_resume() {
 	// stopped after 2 rows: item 2: row is locked
 	// C
 	// D
+}
+
+// To resume without paying twice, save each answer as soon as it comes, and look
+// there first. Only a crash then repeats paid calls, and at most limit of them.
+func ExampleMap_resumePaidCalls() {
+	var paid atomic.Int64
+	outage, lastBegan := true, make(chan struct{})
+	translate := func(ctx context.Context, word string) (string, error) { // stands for a paid API
+		if outage && word == "b" {
+			<-lastBegan // it fails slowly, while the later words run
+			return "", errors.New("unavailable")
+		}
+		if paid.Add(1) == 3 {
+			close(lastBegan)
+		}
+		return strings.ToUpper(word), ctx.Err()
+	}
+
+	var saved sync.Map // stands for a table that outlives the process
+	translateOnce := func(ctx context.Context, word string) (string, error) {
+		if answer, ok := saved.Load(word); ok {
+			return answer.(string), nil
+		}
+		// A call that is cut off may be billed too, so let it finish.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
+		defer cancel()
+		answer, err := translate(ctx, word)
+		if err == nil {
+			saved.Store(word, answer)
+		}
+		return answer, err
+	}
+
+	words, answers := []string{"a", "b", "c", "d"}, []string{}
+	for range 2 {
+		rest := stream.FromSeq(slices.Values(words[len(answers):]))
+		for answer, err := range stream.Map(4, rest, translateOnce).All(context.Background()) {
+			if err != nil {
+				fmt.Println(err)
+				break
+			}
+			answers = append(answers, answer)
+		}
+		fmt.Println(answers, "paid for", paid.Load())
+		outage = false
+	}
+	// Output:
+	// item 1: unavailable
+	// [A] paid for 3
+	// [A B C D] paid for 4
+}
+
+// A burst of 20 edits to one document would fill the default window of 16, and
+// leave the second slot idle. A larger window reaches the edit behind the burst.
+func ExampleWithWindow() {
+	edits := append(slices.Repeat([]string{"report"}, 20), "memo")
+	memoSaved := make(chan struct{})
+	save := func(_ context.Context, doc string) (string, error) {
+		if doc == "memo" {
+			fmt.Println("the memo did not wait for the report")
+			close(memoSaved)
+		}
+		<-memoSaved // the report is slow
+		return doc, nil
+	}
+
+	document := func(doc string) string { return doc }
+	saved := stream.MapByKey(2, stream.FromSeq(slices.Values(edits)), document, save, stream.WithWindow(100))
+	count := 0
+	err := saved(context.Background(), func(string) bool { count++; return true })
+	fmt.Println(count, "saved, error:", err)
+	// Output:
+	// the memo did not wait for the report
+	// 21 saved, error: <nil>
 }
 
 // Ask all the mirrors, and take the first answer. To leave the loop cancels the rest.

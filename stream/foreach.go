@@ -15,7 +15,7 @@ import (
 // after a failure the rest is still in it. Every item that it takes is passed to fn,
 // if need be with a context that has just been cancelled.
 //
-// To let the calls in flight finish, stop src rather than cancel ctx.
+// To let the running calls finish at shutdown, use [Source.Until] rather than cancel ctx.
 func ForEach[T any](ctx context.Context, limit int, src Source[T], fn func(context.Context, T) error) error {
 	if limit < 1 {
 		return fault.LimitError(limit)
