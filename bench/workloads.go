@@ -22,7 +22,7 @@ type workload struct {
 func workloads() []workload {
 	cores := runtime.GOMAXPROCS(0)
 	withErrgroup := func(ours rival) []rival { return []rival{ours, mappers[1]} }
-	return []workload{
+	return append([]workload{
 		{name: "`Map`, 50,000 trivial items, limit = cores", rivals: mappers, n: 50_000, limit: cores, fn: trivial, goal: 1.00},
 		{name: "`Map`, 8 trivial items, limit 4", rivals: mappers, n: 8, limit: 4, fn: trivial, goal: 0.80},
 		{name: "`Map`, 1,000 trivial items, limit 1,000", rivals: mappers, n: 1000, limit: 1000, fn: trivial, goal: 0.10},
@@ -40,7 +40,7 @@ func workloads() []workload {
 		{name: "`queue.Group`, 20,000 trivial items, limit 8", rivals: []rival{group, otherMappers[2]}, n: 20_000, limit: 8, fn: trivial, goal: 1.50},
 		{name: "`queue.Group`, the same beside our own tasks", rivals: []rival{group, {"`Submit`", submitters[0].run}}, n: 20_000, limit: 8, fn: trivial, goal: 1.10},
 		{name: "`queue.Do`, 16,000 yields from 16 goroutines, limit 4", rivals: gates, n: 16_000, limit: 4, fn: yieldOnce, goal: 1.15},
-	}
+	}, keyedWorkloads()...)
 }
 
 func trivial(_ context.Context, item int) (int, error) { return 2*item + 1, nil }
