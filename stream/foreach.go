@@ -23,7 +23,7 @@ func ForEach[T any](ctx context.Context, limit int, src Source[T], fn func(conte
 	p := &pool[T]{fn: fn, feed: feed{capacity: limit}}
 	err := p.run(ctx,
 		func(ctx context.Context) error { return src(ctx, p.accept) },
-		func() error { return deliver(&p.feed, p.take, nil, nil) })
+		func() error { return deliver(&p.feed, p.take, nil) })
 	return withPanics(ctx, err, append(p.failures, p.srcErr)...)
 }
 
