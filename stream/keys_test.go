@@ -213,12 +213,12 @@ func TestDeliveredKeysAreNotRetained(t *testing.T) {
 }
 
 func TestNewKeysAllocateNothing(t *testing.T) {
-	var calls atomic.Int64
-	s := stream.MapByKey(8, upTo(20_000, &calls), itself, same)
+	var taken atomic.Int64
+	s := stream.MapByKey(8, upTo(20_000, &taken), itself, same)
 	if got := testing.AllocsPerRun(2, func() { s(t.Context(), func(int) bool { return true }) }); got > 200 {
 		t.Errorf("%v allocations for 20,000 items", got)
 	}
-	tk.Equal(t, "items", calls.Load(), 60_000)
+	tk.Equal(t, "items", taken.Load(), 60_000)
 }
 
 // BenchmarkKeyMemory shows what a run holds at its last item, if no key comes back.
