@@ -86,14 +86,17 @@ func TestWatchKeepsNoContextOfAFinishedTask(t *testing.T) {
 }
 
 func TestTaskThatPassesOnAnotherPanicHasNotPanicked(t *testing.T) {
-	ctx, cancel := context.WithCancelCause(t.Context())
-	q := queue.New(1)
-	submit(ctx, q, func(ctx context.Context) error {
-		cancel(&batch.PanicError{Value: "theirs"})
-		return fmt.Errorf("get: %w", context.Cause(ctx))
-	})
-	tk.Is(t, q.Wait(t.Context()), nil)
-	tk.Equal(t, "stats", q.Stats(), queue.Stats{Limit: 1})
+	theirs := &batch.PanicError{Value: "theirs"}
+	for _, cause := range []error{theirs, &batch.ItemError{Err: theirs}} {
+		ctx, cancel := context.WithCancelCause(t.Context())
+		q := queue.New(1)
+		submit(ctx, q, func(ctx context.Context) error {
+			cancel(cause)
+			return fmt.Errorf("get: %w", context.Cause(ctx))
+		})
+		tk.Is(t, q.Wait(t.Context()), nil)
+		tk.Equal(t, "stats", q.Stats(), queue.Stats{Limit: 1})
+	}
 }
 
 func TestChainOfDropsIsSearchedInLinearTime(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+	"weak"
 
 	"github.com/batch/batch"
 	tk "github.com/batch/batch/internal/testkit"
@@ -300,6 +301,21 @@ func TestKeysThatCameAndWentLeaveNothing(t *testing.T) {
 			runtime.KeepAlive(key)
 		})
 	}
+}
+
+func TestKeyThatStaysKeepsNoFinishedTask(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := queue.New(1)
+		key := queue.PerKey[int](q, 1)(0)
+		key.SetLimit(2)
+		resume := q.Pause()
+		seen := weak.Make(submit(t.Context(), key, nothing))
+		resume()
+		synctest.Wait()
+		runtime.GC()
+		tk.Equal(t, "the task is live", seen.Value() != nil, false)
+		tk.Equal(t, "limit", key.Stats().Limit, 2)
+	})
 }
 
 func TestBacklogOfKeysIsSmallAndGoesAway(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+	"weak"
 
 	"github.com/batch/batch"
 	tk "github.com/batch/batch/internal/testkit"
@@ -239,6 +240,23 @@ func TestContextsEndStopsARetryThatIsNoDrop(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestCancelledBackoffEndsBeforeItsWatcherHearsAndLeavesNoTimer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		inner, cancel := context.WithCancel(t.Context())
+		ctx := &tk.Context{Context: inner, Lag: tk.Forever}
+		task := submit(ctx, queue.New(1).WithRetry(every(time.Hour, 9)), fail)
+		synctest.Wait()
+		cancel()
+		_, err := task.Wait(ctx)
+		tk.Is(t, err, tk.ErrBoom, context.Canceled)
+
+		seen := weak.Make(task)
+		time.Sleep(time.Second) // for the runtime to clear away the stopped timer
+		runtime.GC()
+		tk.Equal(t, "the task is live", seen.Value() != nil, false)
+	})
 }
 
 func TestTaskInABackoffCostsNoGoroutine(t *testing.T) {
