@@ -38,8 +38,8 @@ func (k *KeyOf[K]) index() (zero K) {
 
 // A tree is all the lanes of a queue.
 type tree struct {
-	root     lane
 	arrivals uint64 // numbers the calls and the keys as they come to a line, from 1
+	root     lane
 }
 
 func (lanes *tree) nextArrival() uint64 {
