@@ -18,7 +18,7 @@ type event struct {
 
 // consume applies the events of log until shutdown, and then finishes those it has
 // taken. After a failure, start it again behind the last commit. Events past that
-// may have been applied already, so apply must know one that it has seen.
+// may have been applied already, so apply must be idempotent.
 func consume(ctx, shutdown context.Context, log stream.Source[event],
 	apply func(context.Context, event) (offset int, _ error), commit func(offset int) error) error {
 	account := func(e event) string { return e.account }

@@ -66,18 +66,22 @@ func (f *fetcher) fetchByHost(ctx context.Context, jobs []*job) error {
 		progress.Done++
 		f.report(progress)
 	}
+	return runError(ctx, &account, progress.Done < progress.Total)
+}
 
-	if progress.Done < progress.Total && account.Cause == nil {
+// runError completes account, and returns it as Map would: nil if all went well.
+func runError(ctx context.Context, account *batch.Error, unfinished bool) error {
+	if unfinished && account.Cause == nil {
 		account.Cause = ctx.Err()
 		if cause := context.Cause(ctx); cause != ctx.Err() {
 			account.Cause = fmt.Errorf("%w: %w", ctx.Err(), cause)
 		}
 	}
-	if account.Cause == nil && progress.Failed == 0 {
+	if account.Cause == nil && len(account.Failures) == 0 {
 		return nil
 	}
 	slices.SortFunc(account.Failures, func(a, b *batch.ItemError) int { return a.Index - b.Index })
-	return &account
+	return account
 }
 
 // request makes the next request of v. A redirect is no error, and the requests of an

@@ -85,22 +85,26 @@ func WaitIfOverdue(ctx context.Context) {
 // only its own branch of the search, and the search has a bound.
 func Is(err, target error) bool {
 	const maxErrors = 100_000
-	list := []error{err}
-	visit := func(err error) bool {
+	lists := [][]error{{err}}
+	visit := func(err error) (found bool) {
 		defer func() { _ = recover() }()
 		switch e := err.(type) {
 		case interface{ Unwrap() error }:
-			list = append(list, e.Unwrap())
+			lists = append(lists, []error{e.Unwrap()})
 		case interface{ Unwrap() []error }:
-			more := e.Unwrap()
-			list = append(list, more[:min(len(more), max(maxErrors-len(list), 0))]...)
+			lists = append(lists, e.Unwrap())
 		}
 		e, ok := err.(interface{ Is(error) bool })
 		return ok && e.Is(target)
 	}
-	for i := 0; i < min(len(list), maxErrors); i++ {
-		if same(list[i], target) || visit(list[i]) {
-			return true
+	for i, visits := 0, 0; i < len(lists); i++ {
+		for _, err := range lists[i] {
+			if visits++; visits > maxErrors {
+				return false
+			}
+			if same(err, target) || visit(err) {
+				return true
+			}
 		}
 	}
 	return false
