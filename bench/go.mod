@@ -7,6 +7,7 @@ require (
 	github.com/bradenaw/juniper v0.15.3
 	github.com/destel/rill v0.9.0
 	github.com/failsafe-go/failsafe-go v0.9.8
+	github.com/jackc/pgx/v5 v5.13.0
 	github.com/platinummonkey/go-concurrency-limits v1.0.2
 	github.com/batch/batch v0.0.0
 	github.com/sourcegraph/conc v0.3.0
@@ -24,6 +25,8 @@ require (
 	github.com/bits-and-blooms/bitset v1.24.4 // indirect
 	github.com/golang/freetype v0.0.0-20170609003504-e2365dfdc4a0 // indirect
 	github.com/influxdata/tdigest v0.0.1 // indirect
+	github.com/jackc/pgpassfile v1.0.0 // indirect
+	github.com/jackc/pgservicefile v0.0.0-20240606120523-5a60cdf6a761 // indirect
 	go.uber.org/atomic v1.7.0 // indirect
 	go.uber.org/multierr v1.9.0 // indirect
 	golang.org/x/exp v0.0.0-20231006140011-7918f672742d // indirect

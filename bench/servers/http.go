@@ -1,0 +1,125 @@
+//go:build unix
+
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"math"
+	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"time"
+)
+
+const nginxConfig = `
+daemon off;
+master_process off;
+pid nginx.pid;
+error_log stderr crit;
+events { worker_connections 1000; }
+http {
+	access_log off;
+	client_body_temp_path tmp; proxy_temp_path tmp; fastcgi_temp_path tmp; uwsgi_temp_path tmp; scgi_temp_path tmp;
+	keepalive_requests 1000000;
+	limit_conn_zone $binary_remote_addr zone=conns:1m;
+	limit_req_zone $binary_remote_addr zone=reqs:1m rate=400r/s;
+	upstream app { server %s; keepalive 256; }
+	server {
+		listen %s;
+		location /cached { return 200; }
+		location / {
+			%s
+			proxy_pass http://app;
+			proxy_http_version 1.1;
+			proxy_set_header Connection "";
+		}
+	}
+}
+`
+
+// nginx stands before the application with that limit, and answers a share of the requests itself.
+func nginx(limit string, cacheHits float64) func(context.Context, *sandbox) (request, error) {
+	return func(ctx context.Context, b *sandbox) (request, error) {
+		path, err := find("nginx", "nginx-light")
+		if err != nil {
+			return nil, err
+		}
+		config := fmt.Sprintf(nginxConfig, startApplication(b), b.address(), limit)
+		return startProxy(ctx, b, config, cacheHits, path, "-p", b.dir, "-e", "stderr", "-c", "config")
+	}
+}
+
+const haproxyConfig = `
+global
+	maxconn 400
+defaults
+	mode http
+	timeout connect 5s
+	timeout client 30s
+	timeout server 30s
+	timeout queue 100ms
+listen app
+	server app %s maxconn 24
+	bind %s
+`
+
+func haproxy(ctx context.Context, b *sandbox) (request, error) {
+	path, err := find("haproxy", "haproxy")
+	if err != nil {
+		return nil, err
+	}
+	return startProxy(ctx, b, fmt.Sprintf(haproxyConfig, startApplication(b), b.address()), 0, path, "-db", "-f", "config")
+}
+
+// startApplication serves any number of requests at once, in 50 ms on average, and returns its address.
+func startApplication(b *sandbox) string {
+	const mean, sigma = 50 * time.Millisecond, 0.3
+	app := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
+		time.Sleep(time.Duration(float64(mean) * math.Exp(sigma*rand.NormFloat64()-sigma*sigma/2)))
+	}))
+	b.onClose(app.Close)
+	return app.Listener.Addr().String()
+}
+
+func startProxy(ctx context.Context, b *sandbox, config string, cacheHits float64, path string, args ...string) (request, error) {
+	if err := os.WriteFile(filepath.Join(b.dir, "config"), []byte(config), 0o600); err != nil {
+		return nil, err
+	}
+	client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: guess}}
+	b.onClose(client.CloseIdleConnections)
+	seed := rand.Uint64()
+	send := func(ctx context.Context, item int) error {
+		// The item decides, or a retry would turn a refused miss into a hit.
+		if rand.New(rand.NewPCG(seed, uint64(item))).Float64() < cacheHits {
+			return get(ctx, client, "http://"+b.address()+"/cached")
+		}
+		return get(ctx, client, "http://"+b.address())
+	}
+	return send, b.serve(ctx, send, path, args...)
+}
+
+func get(ctx context.Context, client *http.Client, url string) error {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return err
+	}
+	resp, err := client.Do(req)
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+	if _, err := io.Copy(io.Discard, resp.Body); err != nil {
+		return err
+	}
+	switch resp.StatusCode {
+	case http.StatusOK:
+		return nil
+	case http.StatusServiceUnavailable:
+		return errRefused
+	}
+	return fmt.Errorf("%s: %s", url, resp.Status)
+}

@@ -1,0 +1,126 @@
+//go:build unix
+
+// Servers measures the adaptive limit against real nginx, HAProxy and PostgreSQL servers,
+// beside fixed limits. It starts each on loopback from a temporary folder, and stops it.
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/batch/batch/queue"
+)
+
+var (
+	only    = flag.String("only", "", "run only the cases whose name contains this")
+	length  = flag.Duration("time", 10*time.Second, "length of each run")
+	runs    = flag.Int("runs", 2, "runs of the adaptive limit, of which the slowest counts")
+	verbose = flag.Bool("v", false, "log every run")
+)
+
+// guess is the limit of someone who does not know the server, and the usual ceiling.
+const guess = 256
+
+// A setup is a server that is configured in one way.
+type setup struct {
+	name    string
+	start   func(context.Context, *sandbox) (request, error)
+	fixed   []int // the limits around the best one; the guess is tried too
+	ceiling int
+	goal    score // the least share of the best fixed limit's rate, and the most refusals
+}
+
+var usualGoal = score{rate: 0.85, refused: 0.15}
+
+var setups = []setup{
+	{"nginx, `limit_conn` 24", nginx("limit_conn conns 24;", 0), []int{24, 28, 48}, guess, usualGoal},
+	{"nginx, `limit_req` 400/s", nginx("limit_req zone=reqs;", 0), []int{16, 32, 64}, guess, score{rate: 0.7, refused: 0.4}},
+	{"nginx, the same with `burst=20 nodelay`", nginx("limit_req zone=reqs burst=20 nodelay;", 0), []int{20, 24, 48}, guess, usualGoal},
+	{"nginx, the same with `burst=100`", nginx("limit_req zone=reqs burst=100;", 0), []int{24, 48, 96}, guess, usualGoal},
+	{"nginx, 35% cache hits, ceiling 32", nginx("", 0.35), []int{32}, 32, usualGoal},
+	{"nginx, 35% cache hits, `limit_conn` 24", nginx("limit_conn conns 24;", 0.35), []int{24, 28, 48}, guess, usualGoal},
+	{"HAProxy, `maxconn` 24, `timeout queue` 100 ms", haproxy, []int{24, 32, 48}, guess, usualGoal},
+	{"PostgreSQL, a role with 12 connections", connectionLimit, []int{12, 14, 24}, guess, usualGoal},
+	{"PostgreSQL, 4 hot rows", hotRows, []int{16, 32, 64}, guess, usualGoal},
+}
+
+func main() {
+	log.SetFlags(0)
+	if flag.Parse(); *runs < 1 || *length <= 0 {
+		log.Fatal("-runs and -time must be above 0")
+	}
+	chosen := slices.DeleteFunc(setups, func(s setup) bool { return !strings.Contains(s.name, *only) })
+	if len(chosen) == 0 {
+		log.Fatalf("no case has %q in its name", *only)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+
+	fmt.Println("| Server | Best fixed limit | Adaptive | Its mean limit | Fixed", guess, "| Goal |")
+	fmt.Println("|---|---|---|---|---|---|")
+	var failures error
+	for _, s := range chosen {
+		if err := s.compare(ctx); err != nil && ctx.Err() == nil {
+			failures = errors.Join(failures, fmt.Errorf("%s: %w", s.name, err))
+		}
+	}
+	if err := errors.Join(failures, ctx.Err()); err != nil {
+		log.Fatal(err)
+	}
+}
+
+// compare starts the server, runs each limit against it, and prints a row of the table.
+func (s setup) compare(ctx context.Context) error {
+	box, err := newSandbox(ctx)
+	if err != nil {
+		return err
+	}
+	defer box.close()
+	send, err := s.start(ctx, box)
+	if err != nil {
+		return err
+	}
+
+	var queues []*queue.Queue
+	for _, limit := range slices.Concat(s.fixed, []int{guess}) {
+		queues = append(queues, queue.New(limit))
+	}
+	for range *runs {
+		queues = append(queues, queue.New(s.ceiling).WithAdaptiveLimit(isRefusal))
+	}
+	var scores []score
+	for _, q := range queues {
+		got, err := measure(ctx, q, send, *length)
+		if err != nil {
+			return err
+		}
+		if scores = append(scores, got); *verbose {
+			log.Printf("%s: limit %.0f, %.0f/s, %.0f%% refused", s.name, got.limit, got.rate, 100*got.refused)
+		}
+	}
+
+	fixed, adaptive := scores[:len(s.fixed)+1], scores[len(s.fixed)+1:]
+	guessed := fixed[len(s.fixed)]
+	if s.ceiling < guess {
+		fixed = fixed[:len(s.fixed)] // the adaptive limit may not go that high either
+	}
+	byRate := func(a, b score) int { return cmp.Compare(a.rate, b.rate) }
+	best, ours := slices.MaxFunc(fixed, byRate), slices.MinFunc(adaptive, byRate)
+	verdict := "met"
+	if !(ours.rate/best.rate >= s.goal.rate && ours.refused <= s.goal.refused) {
+		verdict = "**missed**"
+	}
+	fmt.Printf("| %s | %.0f: %.0f/s, %.0f%% | **%s** | %.0f | %s | %s: %s |\n", s.name, best.limit, best.rate, 100*best.refused,
+		ours.over(best.rate), ours.limit, guessed.over(best.rate), s.goal.over(1), verdict)
+	return nil
+}
