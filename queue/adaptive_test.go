@@ -6,6 +6,7 @@ import (
 	"io"
 	"math"
 	"runtime"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -37,8 +38,8 @@ func backEnd(capacity int64) work {
 
 // load makes n calls from 100 callers, who retry until they succeed.
 func load(t *testing.T, q *queue.Queue, n int, fn work) {
-	tk.Is(t, batch.ForEach(t.Context(), 100, batch.Range(n), func(ctx context.Context, _ int) error { return q.Do(ctx, fn) },
-		batch.WithRetry(batch.Backoff(math.MaxInt, time.Millisecond, time.Second))), nil)
+	q = q.WithRetry(batch.Backoff(math.MaxInt, time.Millisecond, time.Second))
+	tk.Is(t, batch.ForEach(t.Context(), 100, batch.Range(n), func(ctx context.Context, _ int) error { return q.Do(ctx, fn) }), nil)
 }
 
 func limitWithin(t *testing.T, q *queue.Queue, low, high int) {
@@ -55,6 +56,71 @@ func TestAdaptiveLimitStartsLowAndRisesToItsCeiling(t *testing.T) {
 		tk.Equal(t, "stats", q.Stats(), queue.Stats{Limit: 1, Running: 1, Waiting: 9})
 		l.expect("a@0 b@1 c@1 d@1 e@2 f@2 g@2 h@2 i@2 j@3")
 		limitWithin(t, q, 5, 5)
+	})
+}
+
+func TestFirstAdaptiveCallDoesNotWaitForThoseThatRun(t *testing.T) {
+	for _, weight := range []int{1, 3, 7, 49} {
+		synctest.Test(t, func(t *testing.T) {
+			q := queue.New(320)
+			for range 5 {
+				submit(t.Context(), q, sleep(time.Hour))
+			}
+			start := time.Now()
+			tk.Is(t, q.WithWeight(weight).WithAdaptiveLimit(isBusy).Do(t.Context(), nothing), nil)
+			tk.Equal(t, "wait", time.Since(start), 0)
+			limitWithin(t, q, 5+weight, 5+weight)
+			tk.Is(t, q.Wait(t.Context()), nil)
+		})
+	}
+}
+
+// noBurst returns work that takes 100 ms, and is refused within that gap of the last start it took.
+func noBurst(gap time.Duration, refusals *atomic.Int64) work {
+	var mu sync.Mutex
+	var next time.Time
+	return func(context.Context) error {
+		mu.Lock()
+		early := time.Now().Before(next)
+		if !early {
+			next = time.Now().Add(gap)
+		}
+		mu.Unlock()
+		if early {
+			refusals.Add(1)
+			time.Sleep(time.Millisecond)
+			return errBusy
+		}
+		time.Sleep(100 * time.Millisecond)
+		return nil
+	}
+}
+
+func TestStartsAreSpreadForARateLimitWithNoBurst(t *testing.T) {
+	for _, gap := range []time.Duration{5 * time.Millisecond, 300 * time.Millisecond} {
+		tk.Bubble(t, gap.String(), func(t *testing.T) {
+			const calls = 3000
+			var refusals atomic.Int64
+			key := queue.PerKey[int](queue.New(500), 200)
+			start := time.Now()
+			load(t, key(0).WithAdaptiveLimit(isBusy), calls, noBurst(gap, &refusals))
+			if share := float64(calls*gap) / float64(time.Since(start)); share < 0.7 || refusals.Load() > calls/3 {
+				t.Errorf("reached %.2f of the rate, with %d refusals", share, refusals.Load())
+			}
+		})
+	}
+}
+
+func TestCallThatAGapTurnsAwayRaisesTheLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := queue.New(64).WithAdaptiveLimit(isBusy).WithMaxWaiting(0)
+		fn := noBurst(10*time.Millisecond, new(atomic.Int64))
+		for range 5000 {
+			submit(t.Context(), q, fn)
+			time.Sleep(time.Millisecond)
+		}
+		tk.Is(t, q.Wait(t.Context()), nil)
+		limitWithin(t, q, 6, 12)
 	})
 }
 

@@ -16,15 +16,16 @@ func healthy(float64) (time.Duration, bool) { return usual, false }
 func down(float64) (time.Duration, bool)    { return usual, true }
 
 func refusesAbove(n float64) backEnd {
-	return func(load float64) (time.Duration, bool) { return usual, load > n }
+	return func(load float64) (time.Duration, bool) { return usual, math.Floor(load) > n }
 }
 
 // feed makes calls one after another, each as if the limit were in full use, and
 // returns the mean limit and the share of refusals over the second half of them.
 func feed(c *Controller, calls int, b backEnd) (limit, refused float64) {
 	for i := range calls {
-		o := Outcome{Load: max(math.Floor(c.limit), 1), OthersWait: true}
-		o.Took, o.Overloaded = b(o.Load)
+		load := c.Load(max(math.Floor(c.limit), 1))
+		o := Outcome{StartLoad: load, EndLoad: load, OthersWait: true}
+		o.Took, o.Overloaded = b(load)
 		c.Observe(o)
 		c.CapAt(1000)
 		if i >= calls/2 {
@@ -46,90 +47,157 @@ func within(t *testing.T, what string, got, low, high float64) {
 
 func TestControllerSettlesAtTheCapacity(t *testing.T) {
 	for _, n := range []float64{2, 10, 200} {
-		c := New()
-		limit, refused := feed(&c, 10_000, refusesAbove(n))
+		c := New(1)
+		limit, refused := feed(&c, 40_000, refusesAbove(n))
 		within(t, "limit", limit, 0.85*n, n+1)
 		within(t, "refused", refused, 0.001, 0.04)
 	}
 }
 
+func TestControllerFindsNewCapacity(t *testing.T) {
+	c := New(1)
+	feed(&c, 5000, refusesAbove(10))
+	feed(&c, 700, refusesAbove(100))
+	within(t, "limit", c.limit, 85, 105)
+}
+
 func TestControllerRisesOnlyWhileOthersWait(t *testing.T) {
-	c := New()
+	c := New(1)
 	for range 100 {
-		c.Observe(Outcome{Load: 1, Took: usual})
+		c.Observe(Outcome{StartLoad: 1, EndLoad: 1, Took: usual})
 	}
 	within(t, "limit", c.limit, 1, 1)
 }
 
 func TestControllerIgnoresRefusalsThatComeAtAnyLoad(t *testing.T) {
 	rng := rand.New(rand.NewPCG(1, 2))
-	c := New()
+	c := New(1)
 	limit, _ := feed(&c, 20_000, func(load float64) (time.Duration, bool) { return usual, load > 50 || rng.Float64() < 0.2 })
 	within(t, "limit", limit, 38, 51)
 }
 
 func TestControllerDoesNotTakeASlowRiseOfRefusalsForChance(t *testing.T) {
 	rng := rand.New(rand.NewPCG(3, 4))
-	c := New()
-	c.limit, c.edge, c.gain, c.background = 45, 45, minGain, maxBackground
+	c := New(45)
 	_, refused := feed(&c, 6000, func(load float64) (time.Duration, bool) { return usual, rng.Float64() > 30/load })
 	within(t, "refused", refused, 0, 0.15)
 }
 
-func TestRefusalsAtOneLoadHalveTheLimitAtMost(t *testing.T) {
-	c := New()
-	c.limit = 100
+func TestRefusalsAtOneLoadTakeAQuarterOffAtMost(t *testing.T) {
+	c := New(100)
 	for range 100 {
-		c.Observe(Outcome{Load: 100, Overloaded: true})
+		c.Observe(Outcome{StartLoad: 100, EndLoad: 100, Overloaded: true})
 	}
-	within(t, "limit", c.limit, 50, 50)
+	within(t, "limit", c.limit, 75, 75)
 }
 
 func TestControllerBacksOffInAnOutageAndComesBack(t *testing.T) {
-	c := New()
+	c := New(1)
 	feed(&c, 3000, refusesAbove(40))
-	within(t, "gap before", c.Gap().Seconds(), 0, 0)
 	feed(&c, 100, down)
 	within(t, "gap in the outage", c.Gap().Seconds(), 0.999, 1)
-	feed(&c, 100, refusesAbove(40))
-	within(t, "limit 100 calls later", c.limit, 20, 41)
+	feed(&c, 30, refusesAbove(40))
+	within(t, "limit 30 calls later", c.limit, 30, 41)
+	within(t, "gap then", c.Gap().Seconds(), 0.002, 0.003)
+	feed(&c, 1000, refusesAbove(40))
+	within(t, "gap 1,000 calls later", c.Gap().Seconds(), 0, 0)
+}
+
+func TestGapsAreNoShorterThanATimerKeeps(t *testing.T) {
+	c := New(1)
+	feed(&c, 3000, refusesAbove(200))
+	feed(&c, 25, down)
+	within(t, "calls to spread", float64(c.spreadFor), 1, math.Inf(1))
+	within(t, "gap", c.Gap().Seconds(), 0, 0)
 }
 
 func TestControllerCutsWhenLoadMakesCallsSlower(t *testing.T) {
-	c := New()
+	c := New(1)
 	limit, _ := feed(&c, 10_000, func(load float64) (time.Duration, bool) {
 		return time.Duration(max(load/20, 1) * float64(usual)), false
 	})
-	within(t, "limit", limit, 20, 35)
+	within(t, "limit", limit, 18, 35)
 }
 
-func TestControllerUndoesACutThatDoesNotHelp(t *testing.T) {
-	c := New()
-	feed(&c, 5000, healthy)
-	within(t, "limit before", c.limit, 1000, 1000)
-	slow := func(float64) (time.Duration, bool) { return 5 * usual, false }
-	lowest := c.limit
-	for range 1500 {
-		feed(&c, 1, slow)
-		lowest = min(lowest, c.limit)
+func TestControllerIgnoresASlowdownAtTheSameLoad(t *testing.T) {
+	for before, low := range map[int]float64{50_000: 950, 500_000: 999.9} { // by then only rounding is left of the rise
+		c := New(1)
+		feed(&c, before, healthy)
+		limit, _ := feed(&c, 5000, func(float64) (time.Duration, bool) { return 5 * usual, false })
+		within(t, "limit", limit, low, 1000.1)
 	}
-	within(t, "limit on trial", lowest, 300, 770)
-	within(t, "limit after", c.limit, 1000, 1000)
+}
+
+func TestControllerIgnoresCacheHits(t *testing.T) {
+	for _, hits := range []float64{0.35, 0.6, 0.9} {
+		heldLow := 0.0
+		for seed := range uint64(100) {
+			rng := rand.New(rand.NewPCG(seed, 0))
+			c := New(1)
+			limit, _ := feed(&c, 1000, func(float64) (time.Duration, bool) {
+				if rng.Float64() < hits {
+					return time.Millisecond, false
+				}
+				return usual, false
+			})
+			if limit < 32 {
+				heldLow++
+			}
+		}
+		within(t, "runs of 100 that were held below 32", heldLow, 0, 2)
+	}
+}
+
+// A lock that is not fair lets some calls through at once and keeps others for long.
+// While the limit rises, the slow ones that end are those that began at a low load.
+func TestSlowCallsCountAtTheLoadThatTheyMet(t *testing.T) {
+	c := New(200)
+	for load := 10.0; load < 200; load++ {
+		c.Observe(Outcome{StartLoad: 10, EndLoad: load, Took: time.Duration(load) * usual})
+	}
+	within(t, "limit", c.limit, 1, 50)
+}
+
+func TestTrendRisesOnlyForAClearSlope(t *testing.T) {
+	for _, c := range []struct {
+		name         string
+		points       int
+		slope, noise float64
+		want         bool
+	}{
+		{"steep", 200, 1, 0.3, true},
+		{"too shallow", 200, 0.4, 0.01, false},
+		{"falling", 200, -1, 0.3, false},
+		{"lost in noise", 200, 1, 30, false},
+		{"two points", 2, 1, 0, false},
+	} {
+		var line trend
+		for i := range c.points {
+			x, sign := float64(i%2), float64(i/2%2*2-1)
+			line.add(x, c.slope*x+sign*c.noise, 1000)
+		}
+		if got := line.rises(0.5); got != c.want {
+			t.Errorf("%s: rises = %v", c.name, got)
+		}
+	}
 }
 
 func TestControllerStaysInBoundsOnAnyInput(t *testing.T) {
 	for seed := range uint64(200) {
 		rng := rand.New(rand.NewPCG(seed, 0))
-		c, refusals := New(), rng.Float64()
+		c, refusals := New(1), rng.Float64()
+		load := func() float64 {
+			return c.Load([]float64{1, max(math.Floor(c.limit), 1), 1 + 50*rng.Float64(), 1e18}[rng.IntN(4)])
+		}
 		for range 2000 {
 			c.Observe(Outcome{
-				Load:       []float64{1, max(math.Floor(c.limit), 1), 1 + 50*rng.Float64(), 1e18}[rng.IntN(4)],
+				StartLoad: load(), EndLoad: load(),
 				Took:       []time.Duration{0, 1, usual, math.MaxInt64}[rng.IntN(4)],
 				Overloaded: rng.Float64() < refusals,
 				OthersWait: rng.IntN(2) == 0,
 			})
 			c.CapAt(1000)
-			if !(0 < c.limit && c.limit <= 1000) || c.Gap() < 0 || c.Gap() > time.Second+time.Millisecond {
+			if !(0 < c.limit && c.limit <= 1000) || c.Gap() < 0 || c.Gap() > time.Second {
 				t.Fatalf("seed %d: limit %v, gap %v", seed, c.limit, c.Gap())
 			}
 		}
