@@ -62,7 +62,7 @@ func measure(ctx context.Context, q *queue.Queue, send request, length time.Dura
 	}
 
 	start := time.Now()
-	_, err := batch.Map(run, 2*guess, batch.Range(maxItems), queue.Wrap(q, attempt), batch.WithRetry(policy))
+	_, err := batch.Map(run, 2*guess, batch.Range(maxItems), queue.Wrap(q.WithRetry(policy), attempt))
 	if err != nil && !errors.Is(err, context.DeadlineExceeded) {
 		return score{}, err
 	}

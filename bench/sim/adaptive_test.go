@@ -4,7 +4,6 @@ import (
 	"context"
 	"flag"
 	"fmt"
-	"math"
 	"slices"
 	"strings"
 	"sync"
@@ -26,7 +25,8 @@ var (
 type score struct{ rate, refused float64 }
 
 // drive has each client of s work off its part of the items, with retries that never
-// give up. A run that takes 20 times as long as it should is cut off.
+// give up. Ours makes them itself, and the others get them from outside, which leaves
+// their slots free in a backoff. A run that takes 20 times as long as it should is cut off.
 func drive(s *server, items int, newGate func() gate) score {
 	ctx, cancel := context.WithTimeout(context.Background(), 20*s.span)
 	defer cancel()
@@ -46,7 +46,7 @@ func drive(s *server, items int, newGate func() gate) score {
 		clients.Go(func() {
 			batch.ForEach(ctx, ceiling, batch.Range(items/(1+s.clients)),
 				func(ctx context.Context, _ int) error { return pass(ctx, attempt) },
-				batch.WithRetry(batch.Backoff(math.MaxInt, 10*time.Millisecond, time.Second)))
+				batch.WithRetry(neverGiveUp))
 		})
 	}
 	clients.Wait()
@@ -103,6 +103,7 @@ func TestAdaptiveLimit(t *testing.T) {
 		{"harder", harderKinds, 10_000, 0.75, 0, 0.15},
 		{"slow to refuse", slowRefusalKinds, 10_000, 0.75, 0, 0.20},
 		{"unseen", unseenKinds, 10_000, 0.75, 0, 0.15},
+		{"as in nginx", nginxKinds, 5000, 0.75, 0.30, 0.15},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			best := scores(t, c.kinds, c.items, oracle)
@@ -126,5 +127,40 @@ func TestAdaptiveLimit(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+// Whether cache hits pass for an overload can hang on the first few calls, so this
+// tries many seeds. The back end is healthy, and the ceiling is the best limit.
+func TestCacheHitsDoNotLowerTheLimit(t *testing.T) {
+	const n, items = 32, 1500
+	for _, hits := range []float64{0.35, 0.6, 0.9} {
+		lowered, seeds := 0, 15
+		if *report {
+			seeds = 200
+		}
+		for i := range uint64(seeds) {
+			synctest.Test(t, func(*testing.T) {
+				s, q := newServer(kind{capacity: unbounded, slowdown: cacheHits(hits)}, n, items, *seed+i), newAdaptiveQueue(n)
+				var calls, low atomic.Int64
+				drive(s, items, func() gate {
+					return func(ctx context.Context, fn func(context.Context) error) error {
+						return q.Do(ctx, func(ctx context.Context) error {
+							if calls.Add(1) > 100 && q.Stats().Limit < n {
+								low.Add(1)
+							}
+							return fn(ctx)
+						})
+					}
+				})
+				if low.Load() > items/10 {
+					lowered++
+				}
+			})
+		}
+		t.Logf("%.0f%% hits: the limit was below the ceiling for a tenth of the calls in %d of %d runs", 100*hits, lowered, seeds)
+		if lowered > seeds/15 {
+			t.Error("the goal is one run in 15")
+		}
 	}
 }

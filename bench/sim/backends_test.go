@@ -92,6 +92,29 @@ var unseenKinds = []kind{
 	{name: "slower above N, refuses above 3 N", capacity: func(*server) float64 { return 3 }, slowdown: func(s *server) float64 { return max(s.busy/s.n, 1) }},
 }
 
+// nginxKinds do what a real nginx does, and no kind above.
+var nginxKinds = []kind{
+	{name: "rate limit with no burst", capacity: unbounded, refuses: func(s *server) bool {
+		now := time.Since(s.start)
+		if now < s.filled {
+			return true
+		}
+		s.filled = now + usualLatency/time.Duration(s.n)
+		return false
+	}},
+	{name: "35% of the calls take 1 ms", slowdown: cacheHits(0.35)},
+	{name: "90% of the calls take 1 ms", slowdown: cacheHits(0.9)},
+}
+
+func cacheHits(share float64) func(*server) float64 {
+	return func(s *server) float64 {
+		if s.rng.Float64() < share {
+			return 0.01
+		}
+		return 1
+	}
+}
+
 func unbounded(*server) float64 { return math.Inf(1) }
 
 func byChance(p float64) func(*server) bool {

@@ -2,6 +2,8 @@ package sim
 
 import (
 	"image/color"
+	"os"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -9,13 +11,15 @@ import (
 	"gonum.org/v1/plot"
 	"gonum.org/v1/plot/plotter"
 	"gonum.org/v1/plot/vg"
+	vgdraw "gonum.org/v1/plot/vg/draw"
+	"gonum.org/v1/plot/vg/vgsvg"
 )
 
 func TestLimitFollowsTheCapacity(t *testing.T) {
 	const n, items = 32, 20_000
 	var capacity, limit plotter.XYs
 	synctest.Test(t, func(*testing.T) {
-		s, q := newServer(shifting, n, items, *seed), newAdaptiveQueue()
+		s, q := newServer(shifting, n, items, *seed), newAdaptiveQueue(ceiling)
 		done := make(chan score)
 		go func() { done <- drive(s, items, func() gate { return q.Do }) }()
 		for {
@@ -68,5 +72,13 @@ func draw(file string, capacity, limit plotter.XYs) error {
 		p.Add(line)
 		p.Legend.Add(series.name, line)
 	}
-	return p.Save(7.5*vg.Inch, 2.4*vg.Inch, file)
+	canvas := vgsvg.New(7.5*vg.Inch, 2.4*vg.Inch)
+	p.Draw(vgdraw.New(canvas))
+	var svg strings.Builder
+	if _, err := canvas.WriteTo(&svg); err != nil {
+		return err
+	}
+	// The plot names one font, which few readers have. Times has the same widths.
+	const font = "font-family:Liberation Serif"
+	return os.WriteFile(file, []byte(strings.ReplaceAll(svg.String(), font, font+",Times New Roman,Times,serif")), 0o644)
 }

@@ -2,7 +2,9 @@ package sim
 
 import (
 	"context"
+	"math"
 	"sync"
+	"time"
 
 	"github.com/failsafe-go/failsafe-go/adaptivelimiter"
 	"github.com/platinummonkey/go-concurrency-limits/core"
@@ -10,10 +12,14 @@ import (
 	"github.com/platinummonkey/go-concurrency-limits/limiter"
 	"github.com/platinummonkey/go-concurrency-limits/strategy"
 
+	"github.com/batch/batch"
 	"github.com/batch/batch/queue"
 )
 
 const ceiling = 1024
+
+// neverGiveUp is the retry policy of every contender.
+var neverGiveUp = batch.Backoff(math.MaxInt, 10*time.Millisecond, time.Second)
 
 // A gate makes a call when its limiter lets it. Every error is an overload.
 type gate = func(context.Context, func(context.Context) error) error
@@ -23,7 +29,7 @@ type contender struct {
 	newGate func() gate
 }
 
-var ours = contender{"batch", func() gate { return newAdaptiveQueue().Do }}
+var ours = contender{"batch", func() gate { return newAdaptiveQueue(ceiling).Do }}
 
 var peers = []contender{
 	fixed("fixed 8", 8),
@@ -34,8 +40,8 @@ var peers = []contender{
 	{"go-concurrency-limits, AIMD", func() gate { return concurrencyLimits(limit.NewDefaultAIMDLimit("", nil)) }},
 }
 
-func newAdaptiveQueue() *queue.Queue {
-	return queue.New(ceiling).WithAdaptiveLimit(func(error) bool { return true })
+func newAdaptiveQueue(ceiling int) *queue.Queue {
+	return queue.New(ceiling).WithRetry(neverGiveUp).WithAdaptiveLimit(func(error) bool { return true })
 }
 
 func fixed(name string, limit int) contender {
