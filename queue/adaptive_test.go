@@ -111,7 +111,7 @@ func TestStartsAreSpreadForARateLimitWithNoBurst(t *testing.T) {
 	}
 }
 
-func TestCallThatAGapTurnsAwayRaisesTheLimit(t *testing.T) {
+func TestStartsAreSpreadWithNoLine(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q := queue.New(64).WithAdaptiveLimit(isBusy).WithMaxWaiting(0)
 		fn := noBurst(10*time.Millisecond, new(atomic.Int64))
@@ -121,6 +121,19 @@ func TestCallThatAGapTurnsAwayRaisesTheLimit(t *testing.T) {
 		}
 		tk.Is(t, q.Wait(t.Context()), nil)
 		limitWithin(t, q, 6, 12)
+	})
+}
+
+func TestCallThatWaitsOnlyForAGapRaisesTheLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := queue.New(64_000).WithWeight(1000).WithAdaptiveLimit(isBusy)
+		load(t, q, 200, backEnd(2)) // so low a limit has its starts spread
+		before := q.Stats().Limit
+		for range 2 {
+			submit(t.Context(), q, sleep(time.Millisecond)) // the first ends before the second may start
+		}
+		tk.Is(t, q.Wait(t.Context()), nil)
+		limitWithin(t, q, before+1, 4000)
 	})
 }
 

@@ -103,6 +103,16 @@ func TestControllerBacksOffInAnOutageAndComesBack(t *testing.T) {
 	within(t, "gap 1,000 calls later", c.Gap().Seconds(), 0, 0)
 }
 
+func TestLimitRisesAnewOnceStartsAreSpread(t *testing.T) {
+	c := New(1)
+	feed(&c, 1000, refusesAbove(4))
+	for i := 0; i < 100 && c.Gap() == 0; i++ {
+		feed(&c, 1, refusesAbove(3))
+	}
+	feed(&c, 20, healthy)
+	within(t, "limit", c.limit, 20, 60)
+}
+
 func TestGapsAreNoShorterThanATimerKeeps(t *testing.T) {
 	c := New(1)
 	feed(&c, 3000, refusesAbove(200))
@@ -120,12 +130,10 @@ func TestControllerCutsWhenLoadMakesCallsSlower(t *testing.T) {
 }
 
 func TestControllerIgnoresASlowdownAtTheSameLoad(t *testing.T) {
-	for before, low := range map[int]float64{50_000: 950, 500_000: 999.9} { // by then only rounding is left of the rise
-		c := New(1)
-		feed(&c, before, healthy)
-		limit, _ := feed(&c, 5000, func(float64) (time.Duration, bool) { return 5 * usual, false })
-		within(t, "limit", limit, low, 1000.1)
-	}
+	c := New(1)
+	feed(&c, 50_000, healthy)
+	limit, _ := feed(&c, 5000, func(float64) (time.Duration, bool) { return 5 * usual, false })
+	within(t, "limit", limit, 950, 1000.1)
 }
 
 func TestControllerIgnoresCacheHits(t *testing.T) {
@@ -178,6 +186,21 @@ func TestTrendRisesOnlyForAClearSlope(t *testing.T) {
 		}
 		if got := line.rises(0.5); got != c.want {
 			t.Errorf("%s: rises = %v", c.name, got)
+		}
+	}
+}
+
+func TestTrendFindsNoSlopeInRounding(t *testing.T) {
+	for _, x := range []float64{1.1, 2.3, 6.9} {
+		var line trend
+		line.add(0, 0, 1000)
+		for range 200_000 {
+			line.add(x, 0, 1000)
+		}
+		for i := range 1000 {
+			if line.add(x, 2, 1000); line.rises(0.5) {
+				t.Fatalf("x = %v: rises after %d higher points", x, i+1)
+			}
 		}
 	}
 }
