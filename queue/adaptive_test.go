@@ -243,6 +243,62 @@ func TestLimitFallsWhenCallsOnlyGetSlower(t *testing.T) {
 	})
 }
 
+// timeBacklog submits n calls at once, and returns how long they take.
+func timeBacklog(t *testing.T, q *queue.Queue, n int, fn work) time.Duration {
+	start := time.Now()
+	for range n {
+		submit(t.Context(), q, fn)
+	}
+	tk.Is(t, q.Wait(t.Context()), nil)
+	return time.Since(start)
+}
+
+// A login or a listing comes first, and then the downloads.
+func TestSlowerCallsAfterQuickOnesDoNotLowerTheLimit(t *testing.T) {
+	for _, quick := range []struct{ rounds, together int }{{3, 1}, {300, 1}, {1, 5}, {1, 20}} {
+		synctest.Test(t, func(t *testing.T) {
+			q := queue.New(64).WithAdaptiveLimit(isBusy)
+			for range quick.rounds {
+				timeBacklog(t, q, quick.together, sleep(10*time.Millisecond))
+			}
+			if took := timeBacklog(t, q, 640, sleep(time.Second)); took > 15*time.Second {
+				t.Errorf("after %+v, ten rounds at the ceiling took %v", quick, took)
+			}
+		})
+	}
+}
+
+func TestSlowdownUnderSteadyArrivalsDoesNotLowerTheLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := queue.New(128).WithAdaptiveLimit(isBusy)
+		timeBacklog(t, q, 500, sleep(50*time.Millisecond))
+		for _, latency := range []time.Duration{50 * time.Millisecond, 500 * time.Millisecond} {
+			for range 3000 {
+				submit(t.Context(), q, sleep(latency))
+				time.Sleep(5 * time.Millisecond)
+			}
+		}
+		tk.Equal(t, "waiting", q.Stats().Waiting, 0)
+		limitWithin(t, q, 128, 128)
+		tk.Is(t, q.Wait(t.Context()), nil)
+	})
+}
+
+func TestLimitStaysLowFromOneBacklogToTheNext(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := queue.New(500).WithAdaptiveLimit(isBusy)
+		var g tk.Gauge
+		for range 10 {
+			timeBacklog(t, q, 500, func(context.Context) error {
+				defer g.Enter()()
+				time.Sleep(time.Duration(max(g.Now(), 10)) * 10 * time.Millisecond)
+				return nil
+			})
+		}
+		limitWithin(t, q, 7, 30)
+	})
+}
+
 func TestOverloadsAtALimitOfOneOpenGaps(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q := queue.New(8).WithAdaptiveLimit(isBusy)

@@ -73,29 +73,33 @@
 //
 // The limit of [Queue.WithAdaptiveLimit] starts at one call more than are running, and
 // rises while calls succeed and others wait. It falls when overloads or latency rise
-// with it, or when over a third of the calls are overloads. It can also leave gaps
+// with it, or when about a third of the calls are overloads. It can also leave gaps
 // between starts: to go slower than a limit of 1, and for a back end that refuses calls
 // which come close together. How it steers may change between releases.
 //
 // Other errors, panics and calls through other views teach it nothing, though those
-// calls obey it. A backoff counts against the ceiling alone. A key forgets its limit
-// after about a minute without calls.
+// calls keep to the limit. So after an outage, only successes end the gaps. A backoff
+// counts against the ceiling alone. A key forgets its limit after about a minute
+// without calls.
 //
 // What it is bad at:
 //
 //   - Refusals that are costly or get you banned. A few calls in a hundred are refused,
-//     and up to a quarter under a quota or a rate limit with no burst. If you know the
-//     number, use a fixed limit, [Queue.WithSpacing] or [batch.WithRateLimit].
+//     and up to a quarter under a quota, a rate limit with no burst, or a falling capacity.
+//     If you know the number, use a fixed limit, [Queue.WithSpacing] or [batch.WithRateLimit].
 //   - Runs of a few dozen round trips, much of which go by while it rises.
 //   - A deadline that covers the wait in line. An error of a call whose own context has
 //     ended teaches nothing, so such a timeout hides the overload. Put it inside the slot.
 //   - Rates under one call a second, or a long Retry-After: its gaps stop at a second.
-//     Use [Queue.Pause]. Nor does it leave gaps under a millisecond.
+//     Use [Queue.Pause].
 //   - Trouble that stays the same while the limit moves, or that begins once the limit
-//     rests at its ceiling. Slower calls, and up to a third refused, then pass for chance.
+//     rests at its ceiling. Slower calls, and up to a quarter refused, then pass for chance.
+//   - Calls that get much longer within a backlog, just as the limit rises. They pass for
+//     an overload, and hold it low for some hundreds of calls.
+//   - Very long calls among short ones. If an overload takes the limit down to the number
+//     of long ones that run, nothing starts until one ends. Give them a queue of their own.
 //   - Calls that wait for others of the same queue: at a low limit they deadlock at once.
-//   - Very unlike calls. The weight of the first sets its scale, and if it falls to the
-//     number of long calls that are running, nothing starts until one of those ends.
+//   - Very unlike weights. That of the first call sets its scale, which then moves slowly.
 //   - Other processes. It knows only what its own sees, and gets no fair share.
 //
 // # Deadlock

@@ -91,6 +91,38 @@ func TestRefusalsAtOneLoadTakeAQuarterOffAtMost(t *testing.T) {
 	within(t, "limit", c.limit, 75, 75)
 }
 
+func TestRefusalCountsAtTheLoadOfItsStart(t *testing.T) {
+	c := New(100)
+	for running := 100.0; running > 0; running-- { // the load drains as they end
+		c.Observe(Outcome{StartLoad: 100, EndLoad: running, Overloaded: true})
+	}
+	within(t, "limit", c.limit, 75, 75)
+}
+
+func TestRefusalsAtOneLoadSlowTheRiseOnce(t *testing.T) {
+	c := New(100)
+	for range 100 {
+		c.Observe(Outcome{StartLoad: 100, EndLoad: 100, Overloaded: true})
+	}
+	within(t, "gain", c.gain, maxGain*gainAfterCut, maxGain*gainAfterCut)
+}
+
+func TestControllerSettlesFarBelowALimitOfOne(t *testing.T) {
+	c := New(1)
+	limit, refused := feed(&c, 4000, func(load float64) (time.Duration, bool) { return 5 * time.Millisecond, load > 0.02 })
+	within(t, "limit", limit, 0.015, 0.025)
+	within(t, "refused", refused, 0, 0.35)
+}
+
+func TestControllerSettlesAtASmallerCapacityAfterAnOutage(t *testing.T) {
+	c := New(1)
+	feed(&c, 3000, refusesAbove(200))
+	feed(&c, 400, down)
+	within(t, "limit in the outage", c.limit, 0, 1)
+	_, refused := feed(&c, 4000, refusesAbove(10))
+	within(t, "refused", refused, 0, 0.05)
+}
+
 func TestControllerBacksOffInAnOutageAndComesBack(t *testing.T) {
 	c := New(1)
 	feed(&c, 3000, refusesAbove(40))
@@ -161,7 +193,7 @@ func TestControllerIgnoresCacheHits(t *testing.T) {
 func TestSlowCallsCountAtTheLoadThatTheyMet(t *testing.T) {
 	c := New(200)
 	for load := 10.0; load < 200; load++ {
-		c.Observe(Outcome{StartLoad: 10, EndLoad: load, Took: time.Duration(load) * usual})
+		c.Observe(Outcome{StartLoad: 10, EndLoad: load, Took: time.Duration(load) * usual, OthersWait: true})
 	}
 	within(t, "limit", c.limit, 1, 50)
 }
