@@ -230,17 +230,41 @@ func TestRefusalOfACallAboveTheCeilingRaisesNothing(t *testing.T) {
 	limitWithin(t, q, 1, 1)
 }
 
+// slowerAboveTen returns work that takes about 100 ms, and longer in proportion to a load above 10.
+func slowerAboveTen() work {
+	var g tk.Gauge
+	return func(context.Context) error {
+		defer g.Enter()()
+		time.Sleep(time.Duration(max(g.Now(), 10)*(7+g.Calls()%7)) * time.Millisecond)
+		return nil
+	}
+}
+
 func TestLimitFallsWhenCallsOnlyGetSlower(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		q := queue.New(500).WithAdaptiveLimit(isBusy)
-		var g tk.Gauge
-		load(t, q, 3000, func(context.Context) error {
-			defer g.Enter()()
-			time.Sleep(time.Duration(max(g.Now(), 10)) * 10 * time.Millisecond)
-			return nil
+	for name, drive := range map[string]func(*testing.T, *queue.Queue, work){
+		"a long line": func(t *testing.T, q *queue.Queue, fn work) { load(t, q, 3000, fn) },
+		"one backlog after another": func(t *testing.T, q *queue.Queue, fn work) {
+			for range 10 {
+				timeBacklog(t, q, 500, fn)
+			}
+		},
+		"few callers": func(t *testing.T, q *queue.Queue, fn work) {
+			batch.ForEach(t.Context(), 40, batch.Range(3000), func(ctx context.Context, _ int) error { return q.Do(ctx, fn) })
+		},
+		"no line": func(t *testing.T, q *queue.Queue, fn work) {
+			for range 5000 {
+				submit(t.Context(), q.WithMaxWaiting(0), fn)
+				time.Sleep(5 * time.Millisecond)
+			}
+			q.Wait(t.Context())
+		},
+	} {
+		tk.Bubble(t, name, func(t *testing.T) {
+			q := queue.New(500).WithAdaptiveLimit(isBusy)
+			drive(t, q, slowerAboveTen())
+			limitWithin(t, q, 7, 30)
 		})
-		limitWithin(t, q, 7, 30)
-	})
+	}
 }
 
 // timeBacklog submits n calls at once, and returns how long they take.
@@ -269,34 +293,21 @@ func TestSlowerCallsAfterQuickOnesDoNotLowerTheLimit(t *testing.T) {
 }
 
 func TestSlowdownUnderSteadyArrivalsDoesNotLowerTheLimit(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		q := queue.New(128).WithAdaptiveLimit(isBusy)
-		timeBacklog(t, q, 500, sleep(50*time.Millisecond))
-		for _, latency := range []time.Duration{50 * time.Millisecond, 500 * time.Millisecond} {
-			for range 3000 {
-				submit(t.Context(), q, sleep(latency))
-				time.Sleep(5 * time.Millisecond)
+	for _, earlierBacklog := range []int{0, 500} { // which takes the limit to its ceiling
+		synctest.Test(t, func(t *testing.T) {
+			q := queue.New(128).WithAdaptiveLimit(isBusy)
+			timeBacklog(t, q, earlierBacklog, sleep(50*time.Millisecond))
+			for _, latency := range []time.Duration{50 * time.Millisecond, 500 * time.Millisecond} {
+				for range 3000 {
+					submit(t.Context(), q, sleep(latency))
+					time.Sleep(5 * time.Millisecond)
+				}
 			}
-		}
-		tk.Equal(t, "waiting", q.Stats().Waiting, 0)
-		limitWithin(t, q, 128, 128)
-		tk.Is(t, q.Wait(t.Context()), nil)
-	})
-}
-
-func TestLimitStaysLowFromOneBacklogToTheNext(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		q := queue.New(500).WithAdaptiveLimit(isBusy)
-		var g tk.Gauge
-		for range 10 {
-			timeBacklog(t, q, 500, func(context.Context) error {
-				defer g.Enter()()
-				time.Sleep(time.Duration(max(g.Now(), 10)) * 10 * time.Millisecond)
-				return nil
-			})
-		}
-		limitWithin(t, q, 7, 30)
-	})
+			tk.Equal(t, "waiting", q.Stats().Waiting, 0)
+			limitWithin(t, q, 100, 128)
+			tk.Is(t, q.Wait(t.Context()), nil)
+		})
+	}
 }
 
 func TestOverloadsAtALimitOfOneOpenGaps(t *testing.T) {

@@ -78,7 +78,7 @@
 // which come close together. How it steers may change between releases.
 //
 // Other errors, panics and calls through other views teach it nothing, though those
-// calls keep to the limit. So after an outage, only successes end the gaps. A backoff
+// calls keep to the limit. After an outage, only successes end the gaps. A backoff
 // counts against the ceiling alone. A key forgets its limit after about a minute
 // without calls.
 //
@@ -87,7 +87,8 @@
 //   - Refusals that are costly or get you banned. A few calls in a hundred are refused,
 //     and up to a quarter under a quota, a rate limit with no burst, or a falling capacity.
 //     If you know the number, use a fixed limit, [Queue.WithSpacing] or [batch.WithRateLimit].
-//   - Runs of a few dozen round trips, much of which go by while it rises.
+//   - Runs of a few dozen round trips, much of which go by while it rises. Batches of
+//     a few dozen calls are also too short for it to see that they slow each other down.
 //   - A deadline that covers the wait in line. An error of a call whose own context has
 //     ended teaches nothing, so such a timeout hides the overload. Put it inside the slot.
 //   - Rates under one call a second, or a long Retry-After: its gaps stop at a second.
@@ -95,7 +96,7 @@
 //   - Trouble that stays the same while the limit moves, or that begins once the limit
 //     rests at its ceiling. Slower calls, and up to a quarter refused, then pass for chance.
 //   - Calls that get much longer within a backlog, just as the limit rises. They pass for
-//     an overload, and hold it low for some hundreds of calls.
+//     an overload, and hold it low for about a thousand calls.
 //   - Very long calls among short ones. If an overload takes the limit down to the number
 //     of long ones that run, nothing starts until one ends. Give them a queue of their own.
 //   - Calls that wait for others of the same queue: at a low limit they deadlock at once.
