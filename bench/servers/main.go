@@ -24,7 +24,7 @@ import (
 var (
 	only    = flag.String("only", "", "run only the cases whose name contains this")
 	length  = flag.Duration("time", 10*time.Second, "length of each run")
-	runs    = flag.Int("runs", 2, "runs of the adaptive limit, of which the slowest counts")
+	runs    = flag.Int("runs", 3, "runs of the adaptive limit, of which the lowest rate and the most refusals count")
 	verbose = flag.Bool("v", false, "log every run")
 )
 
@@ -116,6 +116,9 @@ func (s setup) compare(ctx context.Context) error {
 	}
 	byRate := func(a, b score) int { return cmp.Compare(a.rate, b.rate) }
 	best, ours := slices.MaxFunc(fixed, byRate), slices.MinFunc(adaptive, byRate)
+	for _, run := range adaptive {
+		ours.refused = max(ours.refused, run.refused)
+	}
 	verdict := "met"
 	if !(ours.rate/best.rate >= s.goal.rate && ours.refused <= s.goal.refused) {
 		verdict = "**missed**"
