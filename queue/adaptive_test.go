@@ -267,6 +267,33 @@ func TestLimitFallsWhenCallsOnlyGetSlower(t *testing.T) {
 	}
 }
 
+// A database starts a process for each connection before it counts them. If that is
+// nearly all that its cores can do, it refuses about a quarter at any high load.
+func TestRefusalsThatComeWithSlowerCallsAreNoChance(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const calls = 1000
+		var attempts atomic.Int64
+		cores, connections := make(chan struct{}, 2), make(chan struct{}, 12)
+		load(t, queue.New(256).WithAdaptiveLimit(isBusy), calls, func(context.Context) error {
+			n := time.Duration(attempts.Add(1))
+			cores <- struct{}{}
+			time.Sleep((3 + n*n%11) * time.Millisecond * 9 / 7)
+			<-cores
+			select {
+			case connections <- struct{}{}:
+				time.Sleep((55 + n%13) * time.Millisecond)
+				<-connections
+				return nil
+			default:
+				return errBusy
+			}
+		})
+		if refused := attempts.Load() - calls; refused > calls/10 {
+			t.Errorf("%d attempts were refused", refused)
+		}
+	})
+}
+
 // timeBacklog submits n calls at once, and returns how long they take.
 func timeBacklog(t *testing.T, q *queue.Queue, n int, fn work) time.Duration {
 	start := time.Now()
