@@ -102,7 +102,7 @@ func TestAdaptiveLimit(t *testing.T) {
 		{"usual and short", usualKinds, 2000, 0.75, 0.30, 0.10},
 		{"harder", harderKinds, 10_000, 0.75, 0, 0.15},
 		{"slow to refuse", slowRefusalKinds, 10_000, 0.75, 0, 0.20},
-		{"unseen", unseenKinds, 10_000, 0.75, 0, 0.15},
+		{"other", otherKinds, 10_000, 0.75, 0, 0.15},
 		{"as in nginx", nginxKinds, 5000, 0.75, 0.30, 0.15},
 	} {
 		t.Run(c.name, func(t *testing.T) {

@@ -81,8 +81,7 @@ var slowRefusalKinds = []kind{
 	{name: "takes 300 ms to refuse", refusal: 290 * time.Millisecond},
 }
 
-// unseenKinds played no part in the choice of the controller's rules and constants.
-var unseenKinds = []kind{
+var otherKinds = []kind{
 	{name: "refuses more and more above N", capacity: unbounded, refuses: func(s *server) bool { return s.rng.Float64() < (s.busy+1)/s.n-1 }},
 	{name: "capacity swings by half", capacity: func(s *server) float64 { return 0.75 + math.Cos(20*s.progress())/4 }},
 	{name: "half the calls hit a cache", slowdown: func(s *server) float64 { return []float64{0.05, 1.95}[s.rng.IntN(2)] }},
