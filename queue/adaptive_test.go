@@ -294,6 +294,23 @@ func TestRefusalsThatComeWithSlowerCallsAreNoChance(t *testing.T) {
 	})
 }
 
+func TestChanceRefusalsBesideSlightlySlowerCallsDoNotLowerTheLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := queue.New(64).WithAdaptiveLimit(isBusy)
+		var g tk.Gauge
+		var attempts atomic.Int64
+		load(t, q, 5000, func(context.Context) error {
+			defer g.Enter()()
+			time.Sleep(time.Duration(math.Pow(float64(g.Now()), 0.2) * float64(100*time.Millisecond)))
+			if attempts.Add(1)%10 == 0 {
+				return errBusy
+			}
+			return nil
+		})
+		limitWithin(t, q, 48, 64)
+	})
+}
+
 // timeBacklog submits n calls at once, and returns how long they take.
 func timeBacklog(t *testing.T, q *queue.Queue, n int, fn work) time.Duration {
 	start := time.Now()

@@ -95,8 +95,9 @@
 //     Use [Queue.Pause].
 //   - Trouble that stays the same while the limit moves, or that begins once the limit
 //     rests at its ceiling. Slower calls, and up to a quarter refused, then pass for chance.
-//   - Calls that get much longer within a backlog, just as the limit rises. They pass for
-//     an overload, and hold it low for about a thousand calls.
+//   - Calls that get much longer just as the limit rises, with no idle moment between. They
+//     pass for an overload, and hold it low for about a thousand calls.
+//   - Chance refusals from a back end that also slows under load. They hold it below the capacity.
 //   - Very long calls among short ones. If an overload takes the limit down to the number
 //     of long ones that run, nothing starts until one ends. Give them a queue of their own.
 //   - Calls that wait for others of the same queue: at a low limit they deadlock at once.
