@@ -54,7 +54,7 @@ func draw(file string, capacity, limit plotter.XYs) error {
 	p := plot.New()
 	p.X.Label.Text, p.Y.Label.Text = "seconds", "calls at once"
 	p.X.Min, p.Y.Min, p.Y.Max = 0, 0, 40
-	p.Legend.Top, p.Legend.XOffs = true, -3*vg.Inch
+	p.Legend.Top, p.Legend.Left, p.Legend.XOffs = true, true, 2.2*vg.Inch
 	for _, series := range []struct {
 		name   string
 		points plotter.XYs
@@ -73,7 +73,7 @@ func draw(file string, capacity, limit plotter.XYs) error {
 		p.Legend.Add(series.name, line)
 	}
 	canvas := vgsvg.New(7.5*vg.Inch, 2.4*vg.Inch)
-	p.Draw(vgdraw.New(canvas))
+	p.Draw(vgdraw.Crop(vgdraw.New(canvas), 4, -4, 4, -4)) // a margin, for a font that is wider
 	var svg strings.Builder
 	if _, err := canvas.WriteTo(&svg); err != nil {
 		return err
