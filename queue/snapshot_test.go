@@ -75,6 +75,19 @@ func TestNamedCallIsTimedFromItsStartAndListedUntilItsEnd(t *testing.T) {
 	}
 }
 
+func TestCallInABackoffIsTimedFromTheEndOfItsAttempt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := queue.New(1)
+		submit(t.Context(), q.WithName("job").WithRetry(every(time.Hour, 2)), func(context.Context) error {
+			time.Sleep(time.Minute)
+			return errBusy
+		})
+		time.Sleep(time.Minute + time.Second)
+		tk.Equal(t, "call", q.Snapshot().Calls[0], queue.Call{Name: "job", Attempt: 2, For: time.Second})
+		tk.Is(t, q.Wait(t.Context()), nil)
+	})
+}
+
 func TestSnapshotShowsTheGapThatEndsLast(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q := queue.New(1)
