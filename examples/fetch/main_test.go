@@ -80,19 +80,28 @@ func serve(t *testing.T) (string, <-chan struct{}) {
 		hanging <- struct{}{}
 		<-r.Context().Done()
 	})
+	// A URL that has its slot may still be slow to start. To interrupt /hang for
+	// certain, a failure has to wait for it.
+	mux.HandleFunc("/after-hang", func(w http.ResponseWriter, r *http.Request) {
+		select {
+		case <-hanging:
+			w.WriteHeader(http.StatusNotFound)
+		case <-r.Context().Done():
+		}
+	})
 	return listen(t, mux.ServeHTTP), hanging
 }
 
 func TestURLs(t *testing.T) {
 	const ok, missing = "@/ok  200 OK, 5 bytes\n", "@/gone  failed: 404 Not Found\n"
+	const stopped = "@/hang  interrupted\n" + ok + "@/after-hang  failed: 404 Not Found\n@/ok  never started\n"
 	for _, c := range []struct {
 		name, args     string // @ stands for the server
 		status         int
 		stdout, stderr string
 	}{
 		{"all succeed", "@/ok @/ok\r", 0, ok + ok, ""},
-		{"a failure stops", "-limit 2 @/hang @/ok @/gone @/ok", 1,
-			"@/hang  interrupted\n" + ok + missing + "@/ok  never started\n", "batch: item 2: 404 Not Found\n"},
+		{"a failure stops", "-limit 2 @/hang @/ok @/after-hang @/ok", 1, stopped, "batch: item 2: 404 Not Found\n"},
 		{"keep going", "-limit 1 -keep-going @/gone @/ok", 1, missing + ok, "batch: item 0: .*\n"},
 		{"short body", "-retries 1 @/short", 1, `@/short  failed: unexpected EOF \(retries: 1\)\n`, "batch: .*\n"},
 		{"retries run out", "-retries 1 @/busy", 1, `@/busy  failed: 429 Too Many Requests \(retries: 1\)\n`, "batch: .*\n"},
@@ -101,8 +110,7 @@ func TestURLs(t *testing.T) {
 		{"bad per-host", "-per-host -1", 2, "", "(?s)-per-host must not be negative\n.*"},
 		{"adaptive keeps the retries that are given", "-retries 1 -adaptive @/busy", 1,
 			`@/busy  failed: 429 Too Many Requests \(retries: 1\)\n`, "batch: .*\n"},
-		{"a failure stops the queue", "-per-host 2 @/hang @/ok @/gone @/ok", 1,
-			"@/hang  interrupted\n" + ok + missing + "@/ok  never started\n", "batch: item 2: 404 Not Found\n"},
+		{"a failure stops the queue", "-per-host 2 @/hang @/ok @/after-hang @/ok", 1, stopped, "batch: item 2: 404 Not Found\n"},
 		{"the queue keeps going", "-per-host 2 -keep-going -retries 1 @/busy @/gone @/ok", 1,
 			"@/busy  failed: 429 .*\n" + missing + ok, `batch: item 0: 429 Too Many Requests \(and 1 more failed\)\n`},
 		{"no timeout in the queue", "-per-host 1 -timeout 0 @/ok", 0, ok, ""},
