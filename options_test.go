@@ -491,14 +491,10 @@ func TestZeroArgumentTurnsACallOptionOff(t *testing.T) {
 }
 
 func TestWrappedErrorOfARateLimitIsNotRetried(t *testing.T) {
-	inRun := func(opt batch.Option) func(error) error {
-		return func(err error) error { return inTurn(opt, returns(nil), returns(err)) }
-	}
 	for name, wrap := range map[string]func(error) error{
-		"Errorf":          func(err error) error { return fmt.Errorf("page: %w", err) },
-		"Join":            func(err error) error { return errors.Join(tk.Broken, err) },
-		"a run":           inRun(nil),
-		"ContinueOnError": inRun(batch.ContinueOnError()),
+		"Errorf": func(err error) error { return fmt.Errorf("page: %w", err) },
+		"Join":   func(err error) error { return errors.Join(tk.Broken, err) },
+		"a run":  func(err error) error { return inTurn(nil, returns(nil), returns(err)) },
 	} {
 		tk.Bubble(t, name, func(t *testing.T) {
 			waits, attempts := 0, 0

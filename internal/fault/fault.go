@@ -80,38 +80,3 @@ func WaitIfOverdue(ctx context.Context) {
 		}
 	}
 }
-
-// Is is errors.Is, except that no error can make it crash or hang: a panic ends
-// only its own branch of the search, and the search has a bound.
-func Is(err, target error) bool {
-	const maxErrors = 100_000
-	lists := [][]error{{err}}
-	visit := func(err error) (found bool) {
-		defer func() { _ = recover() }()
-		switch e := err.(type) {
-		case interface{ Unwrap() error }:
-			lists = append(lists, []error{e.Unwrap()})
-		case interface{ Unwrap() []error }:
-			lists = append(lists, e.Unwrap())
-		}
-		e, ok := err.(interface{ Is(error) bool })
-		return ok && e.Is(target)
-	}
-	for i, visits := 0, 0; i < len(lists); i++ {
-		for _, err := range lists[i] {
-			if visits++; visits > maxErrors {
-				return false
-			}
-			if same(err, target) || visit(err) {
-				return true
-			}
-		}
-	}
-	return false
-}
-
-// same is a == b, except that it does not panic on errors that cannot be compared.
-func same(a, b error) bool {
-	defer func() { _ = recover() }()
-	return a == b
-}

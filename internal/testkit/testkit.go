@@ -2,6 +2,7 @@
 package testkit
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -105,6 +106,32 @@ func Equal[T comparable](t testing.TB, what string, got, want T) {
 	t.Helper()
 	if got != want {
 		t.Errorf("%s = %v, want %v", what, got, want)
+	}
+}
+
+// AtMost fails the test if got is above most.
+func AtMost[T cmp.Ordered](t testing.TB, what string, got, most T) {
+	t.Helper()
+	if got > most {
+		t.Errorf("%s = %v, want at most %v", what, got, most)
+	}
+}
+
+// AtLeast fails the test if got is below least.
+func AtLeast[T cmp.Ordered](t testing.TB, what string, got, least T) {
+	t.Helper()
+	if got < least {
+		t.Errorf("%s = %v, want at least %v", what, got, least)
+	}
+}
+
+// Contains fails the test unless text has every part in it.
+func Contains(t testing.TB, text string, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			t.Errorf("%q does not contain %q", text, part)
+		}
 	}
 }
 
