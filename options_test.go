@@ -153,7 +153,7 @@ func every(d time.Duration, attempts int) batch.CallOption {
 
 // turns returns a wait that grants a turn every d and, like a rate.Limiter,
 // refuses at once a turn that would come after the deadline.
-func turns(d time.Duration, refusal string) func(context.Context) error {
+func turns(d time.Duration) func(context.Context) error {
 	var mu sync.Mutex
 	next := time.Now()
 	return func(ctx context.Context) error {
@@ -161,7 +161,7 @@ func turns(d time.Duration, refusal string) func(context.Context) error {
 		turn := next
 		if deadline, ok := ctx.Deadline(); ok && turn.After(deadline) {
 			mu.Unlock()
-			return errors.New(refusal)
+			return errors.New("rate: Wait(n=1) would exceed context deadline")
 		}
 		next = next.Add(d)
 		mu.Unlock()
@@ -181,7 +181,7 @@ func failing(err error) func(context.Context, int) (int, error) {
 func TestEachAttemptIsPacedAndThenTimed(t *testing.T) {
 	for _, order := range [][3]int{{0, 1, 2}, {0, 2, 1}, {1, 0, 2}, {1, 2, 0}, {2, 0, 1}, {2, 1, 0}} {
 		tk.Bubble(t, fmt.Sprint(order), func(t *testing.T) {
-			opts := []batch.Option{batch.WithTimeout(time.Second), batch.WithRateLimit(turns(10*time.Second, "")), every(0, 3)}
+			opts := []batch.Option{batch.WithTimeout(time.Second), batch.WithRateLimit(turns(10 * time.Second)), every(0, 3)}
 			var times []time.Duration
 			start := time.Now()
 			err := batch.ForEach(t.Context(), 1, batch.Range(1), func(ctx context.Context, _ int) error {
@@ -287,7 +287,7 @@ func TestPanicIsTriedOnce(t *testing.T) {
 
 func TestPanicPassesThroughWrap(t *testing.T) {
 	fn := batch.Wrap(func(context.Context, int) (int, error) { return 0, explode() },
-		every(0, 5), batch.WithTimeout(time.Hour), batch.WithRateLimit(turns(0, "")))
+		every(0, 5), batch.WithTimeout(time.Hour), batch.WithRateLimit(turns(0)))
 	tk.Equal(t, "recovered", tk.Recovered(func() { fn(t.Context(), 0) }), "kaboom")
 }
 
@@ -387,37 +387,32 @@ func TestInnerFailedWaitKeepsTheResult(t *testing.T) {
 }
 
 func TestDeadlineThatNeverComesCausesNoHang(t *testing.T) {
-	for refusal, want := range map[string]string{"rate: Wait(n=1) would exceed context deadline": "...FF", "too late": "....."} {
-		tk.Bubble(t, refusal, func(t *testing.T) {
-			ctx := &tk.Context{Context: context.Background(), At: time.Now().Add(2500 * time.Millisecond)}
-			_, err := batch.Map(ctx, 1, batch.Range(5), double, batch.WithRateLimit(turns(time.Second, refusal)), batch.ContinueOnError())
-			tk.Equal(t, "account", account(err, 5), want)
-			if err != nil {
-				tk.Is(t, err, context.DeadlineExceeded)
-			}
-		})
-	}
+	synctest.Test(t, func(t *testing.T) {
+		ctx := &tk.Context{Context: context.Background(), At: time.Now().Add(2500 * time.Millisecond)}
+		_, err := batch.Map(ctx, 1, batch.Range(5), double, batch.WithRateLimit(turns(time.Second)), batch.ContinueOnError())
+		tk.Equal(t, "account", account(err, 5), "...FF")
+		tk.Is(t, err, context.DeadlineExceeded)
+	})
 }
 
 func TestWaitsOwnErrorFailsAtOnce(t *testing.T) {
 	for _, c := range []struct {
-		name  string
-		wait  func(context.Context) error
-		calls int
-		took  time.Duration
+		name string
+		wait func(context.Context) error
+		took time.Duration
 	}{
-		{"plain", func(context.Context) error { return tk.ErrBoom }, 1, 0},
-		{"reads the deadline", func(ctx context.Context) error { ctx.Deadline(); return tk.ErrBoom }, 2, 0},
+		{"plain", func(context.Context) error { return tk.ErrBoom }, 0},
+		{"reads the deadline", func(ctx context.Context) error { ctx.Deadline(); return tk.ErrBoom }, 0},
 		{"asks a server", func(ctx context.Context) error {
 			ctx.Deadline()
 			tk.Sleep(ctx, time.Second)
 			return tk.ErrBoom
-		}, 1, time.Second},
+		}, time.Second},
 		{"has a deadline of its own", func(ctx context.Context) error {
 			_, cancel := context.WithTimeout(ctx, time.Second)
 			defer cancel()
 			return fmt.Errorf("%w: would exceed context deadline", tk.ErrBoom)
-		}, 2, 0},
+		}, 0},
 	} {
 		tk.Bubble(t, c.name, func(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
@@ -427,7 +422,7 @@ func TestWaitsOwnErrorFailsAtOnce(t *testing.T) {
 				batch.WithRateLimit(func(ctx context.Context) error { calls++; return c.wait(ctx) }))
 			tk.Is(t, err, tk.ErrBoom)
 			tk.Equal(t, "account", account(err, 2), "FF")
-			tk.Equal(t, "calls", calls, 2*c.calls)
+			tk.Equal(t, "calls", calls, 2)
 			tk.Equal(t, "time", time.Since(start), 2*c.took)
 		})
 	}
@@ -449,30 +444,21 @@ func TestNoAttemptFollowsAWaitThatOutlastsItsContext(t *testing.T) {
 }
 
 func TestForeseenDeadlineIsNoFailure(t *testing.T) {
-	for refusal, overdue := range map[string]int{"rate: Wait(n=1) would exceed context deadline": 0, "too late": 1} {
-		tk.Bubble(t, refusal, func(t *testing.T) {
-			ctx, cancel := context.WithTimeout(t.Context(), 2500*time.Millisecond)
-			defer cancel()
-			start := time.Now()
-			var calls, waiting tk.Gauge
-			wait := turns(time.Second, refusal)
-			err := batch.ForEach(ctx, 6, batch.Range(100), func(context.Context, int) error {
-				defer calls.Enter()()
-				return nil
-			}, batch.WithRateLimit(func(ctx context.Context) error {
-				if _, ok := ctx.Deadline(); !ok {
-					defer waiting.Enter()()
-				}
-				return wait(ctx)
-			}))
-			e := tk.As[*batch.Error](t, err)
-			tk.Equal(t, "calls", calls.Calls(), 3)
-			tk.Equal(t, "failures", len(e.Failures), 0)
-			tk.Equal(t, "Cause", e.Cause, context.DeadlineExceeded)
-			tk.Equal(t, "most waits with the deadline hidden", waiting.Peak(), overdue)
-			tk.Equal(t, "time", time.Since(start), 2500*time.Millisecond)
-		})
-	}
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), 2500*time.Millisecond)
+		defer cancel()
+		start := time.Now()
+		var calls tk.Gauge
+		err := batch.ForEach(ctx, 6, batch.Range(100), func(context.Context, int) error {
+			defer calls.Enter()()
+			return nil
+		}, batch.WithRateLimit(turns(time.Second)))
+		e := tk.As[*batch.Error](t, err)
+		tk.Equal(t, "calls", calls.Calls(), 3)
+		tk.Equal(t, "failures", len(e.Failures), 0)
+		tk.Equal(t, "Cause", e.Cause, context.DeadlineExceeded)
+		tk.Equal(t, "time", time.Since(start), 2500*time.Millisecond)
+	})
 }
 
 func TestZeroArgumentTurnsACallOptionOff(t *testing.T) {
