@@ -499,3 +499,40 @@ func TestWrappedErrorOfARateLimitIsNotRetried(t *testing.T) {
 		})
 	}
 }
+
+func TestEveryRateLimitHolds(t *testing.T) {
+	for name, c := range map[string]struct {
+		gaps []time.Duration // 0 for a nil wait
+		want string
+	}{
+		"the scarcest last":   {[]time.Duration{1, 3}, "[1 3 0s 1 3 3ns 1 3 6ns]"},
+		"the scarcest first":  {[]time.Duration{3, 1}, "[3 1 0s 3 1 3ns 3 1 6ns]"},
+		"nil ends the others": {[]time.Duration{9, 8, 0, 1}, "[1 0s 1 1ns 1 2ns]"},
+	} {
+		tk.Bubble(t, name, func(t *testing.T) {
+			var events []any
+			opts := []batch.CallOption{every(0, 3)}
+			for _, gap := range c.gaps {
+				turn := turns(gap)
+				wait := func(ctx context.Context) error { events = append(events, int(gap)); return turn(ctx) }
+				if gap == 0 {
+					wait = nil
+				}
+				opts = append(opts, batch.WithRateLimit(wait))
+			}
+			start := time.Now()
+			batch.Wrap(func(context.Context, int) (int, error) {
+				events = append(events, time.Since(start))
+				return 0, tk.ErrBoom
+			}, opts...)(t.Context(), 0)
+			tk.Equal(t, "waits and starts", fmt.Sprint(events), c.want)
+		})
+	}
+}
+
+func TestFailedWaitSkipsTheLaterRateLimits(t *testing.T) {
+	calls, err := batch.Wrap(failing(nil),
+		batch.WithRateLimit(func(context.Context) error { return tk.ErrBoom }),
+		batch.WithRateLimit(func(context.Context) error { t.Error("a turn was booked in vain"); return nil }))(t.Context(), 0)
+	tk.Equal(t, "outcome", fmt.Sprint(calls, err), "0 rate limit: boom")
+}
