@@ -352,8 +352,29 @@ func TestRunLeavesNoLiveContext(t *testing.T) {
 		tk.Equal(t, "registrations during the run", parent.Links.Load(), 1)
 		return ctx, nil
 	})
-	tk.Is(t, got[0].Err(), context.Canceled)
+	tk.Over(t, got[0])
 	tk.Equal(t, "registrations", parent.Links.Load(), 0)
+}
+
+func TestBodyThatIsReadAfterTheRunSaysWhyItFails(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.(http.Flusher).Flush()
+		<-r.Context().Done()
+	}))
+	defer server.Close()
+	for _, opt := range []batch.Option{nil, batch.WithProgress(func(batch.Progress) {})} {
+		responses, err := batch.Map(t.Context(), 1, []string{server.URL}, func(ctx context.Context, url string) (*http.Response, error) {
+			req, _ := http.NewRequestWithContext(ctx, "GET", url, nil)
+			return server.Client().Do(req)
+		}, opt)
+		if err != nil {
+			t.Fatal(err)
+		}
+		_, err = io.ReadAll(responses[0].Body)
+		responses[0].Body.Close()
+		tk.Is(t, err, context.Canceled)
+		tk.Contains(t, fmt.Sprint(err), "is over")
+	}
 }
 
 func TestBadLimit(t *testing.T) {

@@ -591,3 +591,14 @@ func ExampleWrap() {
 	fmt.Println(patient(context.Background(), "db-1"))
 	// Output: reached db-1 on try 3 <nil>
 }
+
+func ExampleWithGrace() {
+	ctx, stop := context.WithCancel(context.Background()) // or signal.NotifyContext
+	defer stop()
+	err := batch.ForEach(ctx, 1, []string{"a", "b"}, func(ctx context.Context, name string) error {
+		stop()
+		return ctx.Err()
+	}, batch.WithGrace(time.Hour))
+	fmt.Println(batch.ErrorAt(err, 0), batch.ErrorAt(err, 1))
+	// Output: <nil> not started
+}

@@ -218,10 +218,13 @@ func TestLateResultStandsAndHoldsItsSlot(t *testing.T) {
 	})
 }
 
-func TestTimeoutReleasesItsContext(t *testing.T) {
-	ctx, _ := batch.Wrap(func(ctx context.Context, _ int) (context.Context, error) { return ctx, nil },
-		batch.WithTimeout(time.Hour))(t.Context(), 0)
-	tk.Is(t, ctx.Err(), context.Canceled)
+func TestContextOfAnAttemptSaysThatItIsOver(t *testing.T) {
+	for _, opt := range []batch.CallOption{batch.WithTimeout(time.Hour), batch.WithGrace(time.Hour)} {
+		parent := &tk.Context{Context: t.Context(), Lag: tk.Forever}
+		ctx, _ := batch.Wrap(func(ctx context.Context, _ int) (context.Context, error) { return ctx, nil }, opt)(parent, 0)
+		tk.Over(t, ctx)
+		tk.Equal(t, "registrations", parent.Links.Load(), 0)
+	}
 }
 
 func TestLastAttemptStands(t *testing.T) {
@@ -462,7 +465,7 @@ func TestForeseenDeadlineIsNoFailure(t *testing.T) {
 }
 
 func TestZeroArgumentTurnsACallOptionOff(t *testing.T) {
-	on := []batch.CallOption{batch.WithTimeout(time.Hour), every(0, 3),
+	on := []batch.CallOption{batch.WithTimeout(time.Hour), batch.WithGrace(time.Hour), every(0, 3),
 		batch.WithRateLimit(func(context.Context) error { return io.EOF })}
 	for _, d := range []time.Duration{0, -1} {
 		calls := 0
@@ -470,7 +473,7 @@ func TestZeroArgumentTurnsACallOptionOff(t *testing.T) {
 			calls++
 			tk.Equal(t, "context", ctx, t.Context())
 			return 0, tk.ErrBoom
-		}, append(on, nil, batch.WithTimeout(d), batch.WithRetry(nil), batch.WithRateLimit(nil))...)(t.Context(), 0)
+		}, append(on, nil, batch.WithTimeout(d), batch.WithGrace(d), batch.WithRetry(nil), batch.WithRateLimit(nil))...)(t.Context(), 0)
 		tk.Equal(t, "error", err, tk.ErrBoom)
 		tk.Equal(t, "calls", calls, 1)
 	}
@@ -535,4 +538,66 @@ func TestFailedWaitSkipsTheLaterRateLimits(t *testing.T) {
 		batch.WithRateLimit(func(context.Context) error { return tk.ErrBoom }),
 		batch.WithRateLimit(func(context.Context) error { t.Error("a turn was booked in vain"); return nil }))(t.Context(), 0)
 	tk.Equal(t, "outcome", fmt.Sprint(calls, err), "0 rate limit: boom")
+}
+
+func TestGraceLetsRunningCallsFinish(t *testing.T) {
+	const s = time.Second
+	for name, c := range map[string]struct {
+		stopAt, failAt time.Duration
+		account, cause string
+	}{
+		"a deadline": {s, time.Hour, "I.IIN", "EOF"},
+		"a failure":  {time.Hour, s, "F.IIN", "item 0 failed: context canceled"},
+	} {
+		tk.Bubble(t, name, func(t *testing.T) {
+			type name struct{}
+			ctx, cancel := context.WithTimeoutCause(context.WithValue(t.Context(), name{}, "mine"), c.stopAt, io.EOF)
+			defer cancel()
+			start := time.Now()
+			err := batch.ForEach(ctx, 4, batch.Range(5), func(ctx context.Context, i int) error {
+				deadline, _ := ctx.Deadline()
+				tk.Equal(t, "deadline", deadline, time.Time{})
+				tk.Equal(t, "value", ctx.Value(name{}), "mine")
+				if tk.Sleep(ctx, []time.Duration{c.failAt, 5 * s, 6 * s, time.Hour}[i]) != nil {
+					tk.Equal(t, "cause", context.Cause(ctx).Error(), c.cause)
+					return ctx.Err()
+				}
+				return []error{tk.ErrBoom, nil, io.ErrShortWrite}[i]
+			}, batch.WithGrace(10*s))
+			tk.Equal(t, "account", account(err, 5), c.account)
+			tk.Is(t, batch.ErrorAt(err, 2), io.ErrShortWrite)
+			tk.Equal(t, "time", time.Since(start), 11*s)
+		})
+	}
+}
+
+func TestGraceAmongOtherOptions(t *testing.T) {
+	const s = time.Second
+	grace := batch.WithGrace(math.MaxInt64)
+	for name, c := range map[string]struct {
+		stopAt, lasts time.Duration
+		opts          []batch.CallOption
+		calls         int
+		took          time.Duration
+	}{
+		"as long as it takes":   {s, 999 * time.Hour, []batch.CallOption{grace}, 1, 999 * time.Hour},
+		"a timeout before it":   {s, time.Hour, []batch.CallOption{batch.WithTimeout(5 * s), grace}, 1, 5 * s},
+		"a timeout after it":    {s, time.Hour, []batch.CallOption{grace, batch.WithTimeout(5 * s)}, 1, 5 * s},
+		"none after the stop":   {0, time.Hour, []batch.CallOption{grace}, 1, 0},
+		"no retry in it":        {s, 5 * s, []batch.CallOption{grace, every(0, 3)}, 1, 5 * s},
+		"none for a backoff":    {2 * s, s, []batch.CallOption{grace, every(time.Hour, 3)}, 1, 2 * s},
+		"none for a rate limit": {s, s, []batch.CallOption{grace, batch.WithRateLimit(func(ctx context.Context) error { return tk.Sleep(ctx, time.Hour) })}, 0, s},
+	} {
+		tk.Bubble(t, name, func(t *testing.T) {
+			ctx, cancel := context.WithTimeout(t.Context(), c.stopAt)
+			defer cancel()
+			start, calls := time.Now(), 0
+			batch.Wrap(func(ctx context.Context, _ int) (int, error) {
+				calls++
+				return 0, errors.Join(tk.Sleep(ctx, c.lasts), tk.ErrBoom)
+			}, c.opts...)(ctx, 0)
+			tk.Equal(t, "calls", calls, c.calls)
+			tk.Equal(t, "time", time.Since(start), c.took)
+		})
+	}
 }

@@ -2,8 +2,10 @@ package testkit
 
 import (
 	"context"
+	"fmt"
 	"math"
 	"sync/atomic"
+	"testing"
 	"time"
 )
 
@@ -58,4 +60,12 @@ func (c *Context) AfterFunc(f func()) (stop func() bool) {
 		c.Links.Add(-1)
 		return stopInner()
 	}
+}
+
+// Over fails the test unless ctx has ended with a cause which says that its run is over.
+func Over(t testing.TB, ctx context.Context) {
+	t.Helper()
+	Equal(t, "Err", ctx.Err(), context.Canceled)
+	Is(t, context.Cause(ctx), context.Canceled)
+	Contains(t, fmt.Sprint(context.Cause(ctx)), "is over")
 }
