@@ -602,3 +602,9 @@ func ExampleWithGrace() {
 	fmt.Println(batch.ErrorAt(err, 0), batch.ErrorAt(err, 1))
 	// Output: <nil> not started
 }
+
+func ExampleFirstError() {
+	err := batch.ForEach(context.Background(), 1, []string{"a"}, func(context.Context, string) error { return context.Canceled })
+	fmt.Println(batch.FirstError(err))
+	// Output: context canceled
+}

@@ -57,8 +57,30 @@ type pair struct {
 	first, second error
 }
 
-func (e *pair) Error() string   { return fmt.Sprintf(e.format, e.first, e.second) }
-func (e *pair) Unwrap() []error { return []error{e.first, e.second} }
+func (e *pair) Error() string      { return fmt.Sprintf(e.format, e.first, e.second) }
+func (e *pair) Unwrap() []error    { return []error{e.first, e.second} }
+func (e *pair) Pair() (_, _ error) { return e.first, e.second } // tells batch.ErrorAt that it is no join
+
+// Mask returns err, but if that holds the answer of another run or group, it returns an
+// error that matches all that err does except batch.ErrNotStarted and batch.ErrInterrupted.
+func Mask(err error) error {
+	if Is(err, batch.ErrNotStarted) || Is(err, batch.ErrInterrupted) {
+		return &maskedError{err}
+	}
+	return err
+}
+
+type maskedError struct{ err error }
+
+func (e *maskedError) Error() string        { return fmt.Sprint(e.err) }
+func (e *maskedError) Is(target error) bool { return !isAnswer(target) && errors.Is(e.err, target) }
+func (e *maskedError) As(target any) bool   { return errors.As(e.err, target) }
+func (e *maskedError) Unmask() error        { return e.err }
+
+// masked is how the searches, here and in batch, know the masked errors of both.
+type masked interface{ Unmask() error }
+
+func isAnswer(err error) bool { return err == batch.ErrNotStarted || err == batch.ErrInterrupted }
 
 // ContextError returns an error that matches both the Err and the cause of ctx,
 // or nil if ctx is not done.

@@ -5,6 +5,9 @@ import "github.com/batch/batch"
 // Is is errors.Is, by way of Search.
 func Is(err, target error) (found bool) {
 	Search(err, func(err error) bool {
+		if _, ok := err.(masked); ok {
+			return !isAnswer(target)
+		}
 		e, ok := err.(interface{ Is(error) bool })
 		found = found || err == target || ok && e.Is(target)
 		return !found
@@ -37,6 +40,8 @@ func unwrap(err error) []error {
 			return []error{p, e.Cause}
 		}
 		return []error{e.Cause}
+	case masked:
+		return []error{e.Unmask()}
 	case interface{ Unwrap() error }:
 		return []error{e.Unwrap()}
 	case interface{ Unwrap() []error }:
