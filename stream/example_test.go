@@ -184,3 +184,16 @@ func ExampleUnordered() {
 	}
 	// Output: near <nil>
 }
+
+func ExampleTryMapByKey() {
+	events := stream.FromSeq(strings.FieldsSeq("a:1 b:two a:3"))
+	account := func(event string) string { return event[:1] }
+	amount := func(_ context.Context, event string) (int, error) { return strconv.Atoi(event[2:]) }
+	for r := range stream.TryMapByKey(2, events, account, amount).All(context.Background()) {
+		fmt.Println(r.Item, r.Err)
+	}
+	// Output:
+	// a:1 <nil>
+	// b:two strconv.Atoi: parsing "two": invalid syntax
+	// a:3 <nil>
+}

@@ -81,24 +81,3 @@ func (e *maskedError) Unmask() error        { return e.err }
 type masked interface{ Unmask() error }
 
 func isAnswer(err error) bool { return err == batch.ErrNotStarted || err == batch.ErrInterrupted }
-
-// ContextError returns an error that matches both the Err and the cause of ctx,
-// or nil if ctx is not done.
-func ContextError(ctx context.Context) error {
-	err := ctx.Err()
-	if cause := context.Cause(ctx); err != nil && cause != err {
-		return Pair("%v: %v", err, cause)
-	}
-	return err
-}
-
-// WaitIfOverdue waits for ctx to end if its deadline has passed, for a second at
-// most. Then a socket that timed out at the same deadline does not count as a failure.
-func WaitIfOverdue(ctx context.Context) {
-	if deadline, ok := ctx.Deadline(); ok && ctx.Err() == nil && !time.Now().Before(deadline) {
-		select {
-		case <-ctx.Done():
-		case <-time.After(time.Until(deadline) + time.Second):
-		}
-	}
-}

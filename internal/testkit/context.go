@@ -21,6 +21,13 @@ type Context struct {
 	Lag  time.Duration // how long its end takes to reach the contexts derived from it
 
 	Links atomic.Int64 // with a Lag, the registrations that have not been stopped
+	Asked atomic.Int64 // the calls of Err
+}
+
+// Err counts its calls.
+func (c *Context) Err() error {
+	c.Asked.Add(1)
+	return c.Context.Err()
 }
 
 // Deadline returns At, if that is set.
