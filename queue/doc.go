@@ -46,7 +46,7 @@
 //	err := tenant(k).WithMaxWaiting(10).Do(ctx, serve)
 //
 // On a key's view, SetLimit, Pause, Wait, Stats and Snapshot concern that key and the
-// keys under it. Only the drops and the panics are those of the whole queue.
+// keys under it. Only the totals in [Stats] are those of the whole queue.
 //
 // All views for equal keys are the same key. It takes memory only while it has calls,
 // a pause, a gap or a limit of its own, so there is nothing to delete. To nest keys,
@@ -55,13 +55,17 @@
 //
 // # Retries, timeouts and rate limits
 //
-// Leave retries to the queue, and put timeouts and rate limits inside the slot:
+// Leave retries and even pacing to the queue, where they hold no slot and obey a
+// [Queue.Pause]. Put the timeout inside the slot, or it counts the wait in line:
 //
-//	queue.Wrap(q.WithRetry(policy), batch.Wrap(fn, timeout, rate))
+//	queue.Wrap(q.WithRetry(policy).WithSpacing(gap), batch.Wrap(fn, batch.WithTimeout(d)))
 //
-// A timeout outside would run down while the call stands in line, and turns granted
-// outside would pile up there and start in a burst. A retry inside would hold a shared
-// slot during its backoff, and carry on through a [Queue.Pause].
+// Do not wait for a rate limiter inside a slot of the queue that you pause: the calls
+// that are waiting for it would go out during the pause. For a budget with bursts, let the
+// calls ask the limiter one at a time through a queue of 1, and pause that for a Retry-After:
+//
+//	turn := queue.New(1)
+//	paced := batch.WithRateLimit(func(ctx context.Context) error { return turn.Do(ctx, limiter.Wait) })
 //
 // In a backoff of [Queue.WithRetry], a call counts as waiting. It keeps its place under
 // the limit of its own queue or key, and gives back its slots above that. So a key of

@@ -238,3 +238,19 @@ func ExampleGroup_Results() {
 	// corrupt failed: bad checksum
 	// left: [huge last]
 }
+
+func ExampleGroup_StopOnError() {
+	q := queue.New(1)
+	numbers := queue.NewGroup(context.Background(), func(_ context.Context, s string) (int, error) { return strconv.Atoi(s) })
+	numbers.StopOnError()
+	for _, s := range []string{"1", "two", "3"} {
+		numbers.Add(q, s)
+	}
+	for r := range numbers.Results() {
+		fmt.Println(r.Item, r.Err == nil, errors.Is(r.Err, batch.ErrNotStarted))
+	}
+	// Output:
+	// 1 true false
+	// two false false
+	// 3 false true
+}

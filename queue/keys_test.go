@@ -146,8 +146,7 @@ func TestWaitOnAKeyConcernsOnlyThatKey(t *testing.T) {
 
 		submit(endsAfter(t, 0), key("b"), nothing)
 		submit(t.Context(), key("b"), explode)
-		tk.As[*batch.PanicError](t, q.Wait(t.Context()))
-		tk.As[*batch.PanicError](t, key("a").Wait(t.Context()))
+		tk.As[*batch.PanicError](t, key("b").Wait(t.Context()))
 		tk.Equal(t, "stats", key("a").Stats(), queue.Stats{Limit: 1, Dropped: 1, Panics: 1})
 	})
 }

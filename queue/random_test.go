@@ -196,7 +196,7 @@ func TestRandomSchedules(t *testing.T) {
 		for _, l := range b.levels {
 			got, rest := l.view.Stats(), l.view.Snapshot()
 			want := queue.Stats{Limit: got.Limit, Dropped: int(b.dropped.Load()), Panics: int(b.panics.Load())}
-			if err := l.view.Wait(t.Context()); got != want || (err != nil) != (want.Panics > 0) || rest.Reserved+len(rest.Calls) != 0 {
+			if err := l.view.Wait(t.Context()); got != want || err != nil || rest.Reserved+len(rest.Calls) != 0 {
 				t.Fatalf("seed %d: stats %+v, want %+v; Wait: %v\n%v", seed, got, want, err, rest)
 			}
 		}

@@ -2,12 +2,12 @@ package queue_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
 	"runtime"
 	"slices"
-	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -125,10 +125,10 @@ func TestPanickingTaskCostsNoSlotAndReachesEveryWait(t *testing.T) {
 			var waits sync.WaitGroup
 			for range 3 {
 				waits.Go(func() {
-					p, _ := q.Wait(t.Context()).(*batch.PanicError)
-					if p == nil || p.Value != c.value || !strings.Contains(string(p.Stack), "task_test.go") {
-						t.Errorf("Wait returned %v", p)
-					}
+					err, p := q.Wait(t.Context()), new(batch.PanicError)
+					errors.As(err, &p)
+					tk.Equal(t, "Value", p.Value, c.value)
+					tk.Contains(t, fmt.Sprint(err), "2 tasks panicked", "task_test.go")
 				})
 			}
 			synctest.Wait()
@@ -137,11 +137,9 @@ func TestPanickingTaskCostsNoSlotAndReachesEveryWait(t *testing.T) {
 			tk.Equal(t, "time", time.Since(start), time.Second)
 			tk.Equal(t, "stats", q.Stats(), queue.Stats{Limit: 1, Panics: 2})
 
-			ctx, cancel := context.WithCancel(t.Context())
-			cancel()
-			tk.Is(t, q.Wait(ctx), context.Canceled, q.Wait(t.Context()))
-			_, err := task.Wait(ctx)
-			tk.Equal(t, "the task has the panic", strings.Contains(fmt.Sprint(err), fmt.Sprint("panic: ", c.value)), true)
+			tk.Is(t, q.Wait(t.Context()), nil)
+			_, err := task.Wait(t.Context())
+			tk.Contains(t, fmt.Sprint(err), fmt.Sprint("panic: ", c.value))
 		})
 	}
 }

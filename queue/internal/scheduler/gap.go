@@ -23,7 +23,7 @@ func openGap(l *lane, d time.Duration) {
 func (s *Scheduler) closeGapAfter(l *lane, d time.Duration) {
 	time.AfterFunc(d, func() {
 		s.mu.Lock()
-		defer s.unlock()
+		defer s.advanceAndUnlock()
 		l.gaps--
 		s.refresh(l)
 	})

@@ -53,8 +53,7 @@ func (l *lane) limitInForce() int {
 // next returns the ticket at the head of the line if l has room for its call, or
 // else nil. It never looks further back, so that a heavy call cannot starve.
 func (l *lane) next() *ticket {
-	// To ask about one slot first is quicker than to fetch the weight.
-	if head := l.line.head(); head != nil && l.hasRoom(1) && l.hasRoom(head.call.settings.Weight) {
+	if head := l.line.head(); head != nil && l.hasRoom(head.weight) {
 		return head
 	}
 	return nil

@@ -2,6 +2,7 @@ package scheduler
 
 // A Family holds the lanes of the keys from one call of PerKey that are in use.
 type Family[K comparable] struct {
+	Parent Key  // the key that its keys are under; nil for the queue itself
 	Limit  int  // of each key, unless one is set for it
 	Merged bool // all its keys count as one
 
@@ -15,6 +16,8 @@ type Key interface {
 	delete()
 	defaultLimit() int
 	value() any
+	parent() Key
+	equal(Key) bool
 }
 
 // A KeyOf is a key in a family. Its Value must be hashable.
@@ -28,6 +31,12 @@ func (k *KeyOf[K]) store(l *lane)     { k.Family.lanes.store(k.index(), l) }
 func (k *KeyOf[K]) delete()           { k.Family.lanes.delete(k.index()) }
 func (k *KeyOf[K]) defaultLimit() int { return k.Family.Limit }
 func (k *KeyOf[K]) value() any        { return k.Value }
+func (k *KeyOf[K]) parent() Key       { return k.Family.Parent }
+
+func (k *KeyOf[K]) equal(other Key) bool {
+	o, ok := other.(*KeyOf[K])
+	return ok && o.Family == k.Family && o.index() == k.index()
+}
 
 func (k *KeyOf[K]) index() (zero K) {
 	if k.Family.Merged {
@@ -47,16 +56,15 @@ func (lanes *tree) nextArrival() uint64 {
 	return lanes.arrivals
 }
 
-// lane returns the lane for the settings, and makes one for a key that is not in
-// use. The caller must refresh it, which removes it again if it is still unused.
-func (lanes *tree) lane(settings *Settings) *lane {
-	key := settings.Key
+// lane returns the lane of key, or that of the queue for a nil key. It makes one for a key
+// that is not in use. The caller must refresh it, which removes it again if it is still unused.
+func (lanes *tree) lane(key Key) *lane {
 	if key == nil {
 		return &lanes.root
 	}
 	l := key.load()
 	if l == nil {
-		parent := lanes.lane(settings.Parent)
+		parent := lanes.lane(key.parent())
 		l = &lane{limit: key.defaultLimit(), parent: parent, key: key, nextKey: parent.firstKey}
 		if l.nextKey != nil {
 			l.nextKey.prevKey = l
@@ -83,7 +91,7 @@ func (lanes *tree) refreshKey(l *lane) {
 	if turn.place == noPlace {
 		turn.place = lanes.nextArrival()
 	}
-	l.ticket.call = head.call
+	l.ticket.call, l.ticket.weight = head.call, head.weight
 	if !l.ticket.inLine() || l.ticket.priority != head.priority || l.ticket.arrival != turn.place {
 		l.parent.line.put(&l.ticket, head.priority, turn.place)
 	}

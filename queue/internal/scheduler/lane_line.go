@@ -7,7 +7,8 @@ import (
 
 // A ticket stands in a line for a waiting call, or for a key.
 type ticket struct {
-	call     *Call // the call itself, or the one that the key would start next
+	call     *Call // the call itself, or the one that the key would start next; lanes only hold it
+	weight   int   // of that call
 	priority int
 	arrival  uint64
 

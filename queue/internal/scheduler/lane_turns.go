@@ -50,7 +50,7 @@ func (ts *turns) at(priority int) *turn {
 func (lanes *tree) join(l *lane, t *ticket) {
 	l.line.put(t, t.priority, t.arrival)
 	for hasRoom := true; l.parent != nil; l = l.parent {
-		hasRoom = hasRoom && l.hasRoom(t.call.settings.Weight)
+		hasRoom = hasRoom && l.hasRoom(t.weight)
 		turn := l.turns.at(t.priority)
 		turn.calls++
 		if turn.place == noPlace && hasRoom {

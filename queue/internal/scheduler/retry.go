@@ -22,7 +22,7 @@ func (s *Scheduler) beginBackoff(c *Call, a attempt) {
 	h.failures++
 	h.lastErr, h.backoff = a.err, time.AfterFunc(a.backoff, func() { s.retry(c) })
 	c.state = inBackoff
-	c.lane.taken.add(c.settings.Weight)
+	c.lane.taken.add(c.ticket.weight)
 	s.beginWaiting(c)
 	s.refresh(c.lane)
 }
@@ -30,13 +30,13 @@ func (s *Scheduler) beginBackoff(c *Call, a attempt) {
 // endBackoff gives up the place that c kept. It needs s.mu held.
 func (s *Scheduler) endBackoff(c *Call) {
 	c.history.backoff.Stop()
-	c.lane.taken.subtract(c.settings.Weight)
+	c.lane.taken.subtract(c.ticket.weight)
 }
 
 // retry is called when the backoff of c is over.
 func (s *Scheduler) retry(c *Call) {
 	s.mu.Lock()
-	defer s.unlock()
+	defer s.advanceAndUnlock()
 	if c.state != inBackoff {
 		return // it was dropped just as the timer fired
 	}

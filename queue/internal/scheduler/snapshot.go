@@ -24,8 +24,8 @@ type NamedCall struct {
 }
 
 // Snapshot copies the state of the queue or key, and of all below it.
-func (s *Scheduler) Snapshot(level *Settings) (snapshot Level) {
-	s.update(level, func(l *lane) { snapshot = copyLane(l, now()) })
+func (s *Scheduler) Snapshot(key Key) (snapshot Level) {
+	s.update(key, func(l *lane) { snapshot = copyLane(l, now()) })
 	return snapshot
 }
 
