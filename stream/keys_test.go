@@ -225,3 +225,24 @@ func TestNewKeysAllocateNothing(t *testing.T) {
 func BenchmarkKeyMemory(b *testing.B) {
 	benchmarkMemory(b, func(src stream.Source[int]) stream.Source[int] { return stream.MapByKey(8, src, itself, same) })
 }
+
+func TestTryMapByKeyGoesPastAFailureInOrder(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		fn := script(new(tk.Gauge), step{1, boom}, step{1, explode}, step{1, nil}, step{1, nil}, step{999, nil})
+		start := time.Now()
+		results, err := collect(t, after(t, time.Minute), stream.TryMapByKey(9, upTo(5, nil), func(i int) byte { return "aabab"[i] },
+			func(ctx context.Context, i int) (time.Duration, error) {
+				began := time.Since(start)
+				_, err := fn(ctx, i)
+				return began, err
+			}))
+		var got []string
+		for _, r := range results {
+			line, _, _ := strings.Cut(fmt.Sprint(r.Index, r.Value, r.Err), "\n")
+			got = append(got, line)
+		}
+		// The last item was cut off by the deadline, and so is no poison.
+		tk.Equal(t, "results", strings.Join(got, ", "), "0 0s boom, 1 0s panic: kaboom, 2 0s <nil>, 3 2s <nil>")
+		tk.Is(t, err, context.DeadlineExceeded)
+	})
+}
