@@ -18,22 +18,26 @@ import (
 	"github.com/batch/batch/queue"
 )
 
+// answerOf names the answer that err is.
+func answerOf(err error) string {
+	switch {
+	case err == nil:
+		return "ok"
+	case errors.Is(err, batch.ErrInterrupted):
+		return "interrupted"
+	case errors.Is(err, batch.ErrNotStarted):
+		return "unstarted"
+	case errors.As(err, new(*batch.PanicError)):
+		return "panic"
+	}
+	return "failed"
+}
+
 // outcomes lists what a loop over g yields, as "item=value:answer".
 func outcomes(g *queue.Group[int, int]) string {
 	var got []string
 	for r := range g.Results() {
-		answer := "failed"
-		switch {
-		case r.Err == nil:
-			answer = "ok"
-		case errors.Is(r.Err, batch.ErrInterrupted):
-			answer = "interrupted"
-		case errors.Is(r.Err, batch.ErrNotStarted):
-			answer = "unstarted"
-		case errors.As(r.Err, new(*batch.PanicError)):
-			answer = "panic"
-		}
-		got = append(got, fmt.Sprintf("%d=%d:%s", r.Item, r.Value, answer))
+		got = append(got, fmt.Sprintf("%d=%d:%s", r.Item, r.Value, answerOf(r.Err)))
 	}
 	return strings.Join(got, " ")
 }
@@ -231,7 +235,7 @@ func TestGroupIsUsedOnce(t *testing.T) {
 	tk.Equal(t, "a nil queue panics", tk.Recovered(func() { g.Add(nil, 0) }) != nil, true)
 	g.Add(q, 1)
 	tk.Equal(t, "outcomes", outcomes(g), "1=1:ok")
-	tk.Is(t, seen.Err(), context.Canceled)
+	tk.Over(t, seen)
 	tk.Equal(t, "panic", fmt.Sprint(tk.Recovered(func() { g.Add(q, 2) })), "queue: Add after the loop over the group's Results has ended")
 	tk.Equal(t, "outcomes of another loop", outcomes(g), "")
 }

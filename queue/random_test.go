@@ -3,8 +3,12 @@ package queue_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
+	"regexp"
 	"runtime"
+	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -39,6 +43,47 @@ type books struct {
 	seed            uint64
 	levels          []*level
 	dropped, panics atomic.Int64
+
+	// Of the tasks that nobody waits for, how many panicked or had a context that was
+	// over, and how many of each kind the calls of Wait reported.
+	unseenPanics, reportedPanics, orphans, reportedOrphans atomic.Int64
+	oneWait                                                sync.Mutex // or each would get the same report
+
+	awaitedPanics atomic.Int64 // Wait may report these too, if it comes before Task.Wait
+}
+
+var reportPattern = regexp.MustCompile(`(\d+) tasks? (panicked|had the context)`)
+
+// wait calls the Wait of view, and counts what that reports.
+func (b *books) wait(view *queue.Queue) {
+	b.oneWait.Lock()
+	defer b.oneWait.Unlock()
+	for _, match := range reportPattern.FindAllStringSubmatch(fmt.Sprint(view.Wait(b.t.Context())), -1) {
+		n, _ := strconv.ParseInt(match[1], 10, 64)
+		if match[2] == "panicked" {
+			b.reportedPanics.Add(n)
+		} else {
+			b.reportedOrphans.Add(n)
+		}
+	}
+}
+
+// abandon submits c from a run that ends at once, and never asks for its outcome.
+func (b *books) abandon(c *randomCall, rng *rand.Rand, all *sync.WaitGroup) {
+	c.failures, c.exits = 0, rng.IntN(3) == 0
+	lenders["ForEach"](b.t.Context(), func(ctx context.Context) error {
+		task := submit(ctx, c.view.WithMaxWaiting(-1), c.run)
+		all.Go(func() {
+			if <-task.Done(); c.attempts == 0 {
+				b.dropped.Add(1)
+				b.orphans.Add(1)
+			} else if c.exits {
+				b.unseenPanics.Add(1)
+			}
+		})
+		tk.Jitter(rng)
+		return nil
+	})
 }
 
 // A randomCall is a call with random settings, that fails a random number of times.
@@ -49,6 +94,7 @@ type randomCall struct {
 	weight                int
 	failures, maxAttempts int
 	exits                 bool // once it has stopped failing
+	tooLate               bool // it was added to a group that had stopped
 	attempts, outcomes    int
 }
 
@@ -107,13 +153,17 @@ func (c *randomCall) check(err error) {
 	}
 }
 
-// runGroup runs a few calls in a group, which grows, and may be left early.
+// runGroup runs a few calls in a group, which grows, and may stop on an error or be left early.
 func (b *books) runGroup(ctx context.Context, rng *rand.Rand) {
 	g := queue.NewGroup(ctx, func(ctx context.Context, c *randomCall) (int, error) { return 0, c.run(ctx) })
-	left := 0
+	left, stops, stopped := 0, rng.IntN(2) == 0, false
+	if stops {
+		g.StopOnError()
+	}
 	add := func() {
 		c := b.newCall(rng)
 		c.exits = rng.IntN(9) == 0
+		c.tooLate = stopped
 		g.Add(c.view, c)
 		left++
 	}
@@ -126,6 +176,12 @@ func (b *books) runGroup(ctx context.Context, rng *rand.Rand) {
 		if errors.Is(r.Err, batch.ErrNotStarted) != (r.Item.attempts == 0) {
 			b.t.Errorf("seed %d: %v after %d attempts", b.seed, r.Err, r.Item.attempts)
 		}
+		answer := answerOf(r.Err)
+		cutOff := strings.Contains(fmt.Sprint(r.Err), "an item of the group failed")
+		if cutOff && !stopped || stopped && answer == "failed" || r.Item.tooLate && answer != "unstarted" {
+			b.t.Errorf("seed %d: %v, when the loop had seen a stop: %v", b.seed, r.Err, stopped)
+		}
+		stopped = stopped || stops && (answer == "failed" || answer == "panic")
 	}
 	for r := range g.Results() {
 		if check(r); rng.IntN(3) == 0 {
@@ -150,9 +206,11 @@ func (b *books) step(rng *rand.Rand, all *sync.WaitGroup) {
 		all.Go(func() { runtime.Gosched(); cancel() })
 	}
 	c := b.newCall(rng)
-	switch action := rng.IntN(11); action {
+	switch action := rng.IntN(13); action {
 	case 0, 1, 2, 3:
-		c.exits = action == 0
+		if c.exits = action == 0 && b.seed%2 == 0; c.exits {
+			b.awaitedPanics.Add(1)
+		}
 		task := submit(ctx, c.view, c.run)
 		tk.Jitter(rng)
 		task.SetPriority(rng.IntN(3))
@@ -163,9 +221,11 @@ func (b *books) step(rng *rand.Rand, all *sync.WaitGroup) {
 	case 5:
 		all.Go(c.view.Pause())
 	case 6:
-		all.Go(func() { c.view.Wait(b.t.Context()) })
+		all.Go(func() { b.wait(c.view) })
 	case 7, 8:
 		b.runGroup(ctx, rng)
+	case 9, 10:
+		b.abandon(b.newCall(rng), rng, all)
 	}
 	c.check(c.view.Do(ctx, c.run))
 	cancel()
@@ -193,6 +253,10 @@ func TestRandomSchedules(t *testing.T) {
 			})
 		}
 		all.Wait()
+		b.wait(root.view)
+		tk.AtLeast(t, fmt.Sprint("seed ", seed, ": panics reported"), b.reportedPanics.Load(), b.unseenPanics.Load())
+		tk.AtMost(t, fmt.Sprint("seed ", seed, ": panics reported"), b.reportedPanics.Load(), b.unseenPanics.Load()+b.awaitedPanics.Load())
+		tk.Equal(t, fmt.Sprint("seed ", seed, ": orphans reported"), b.reportedOrphans.Load(), b.orphans.Load())
 		for _, l := range b.levels {
 			got, rest := l.view.Stats(), l.view.Snapshot()
 			want := queue.Stats{Limit: got.Limit, Dropped: int(b.dropped.Load()), Panics: int(b.panics.Load())}
