@@ -239,32 +239,43 @@ func gather(n int, result func(i int) (int, error)) (out []int, err error) {
 	return out, err
 }
 
-var gates = []rival{
-	{"batch", func(ctx context.Context, limit int, items []int, fn work) ([]int, error) {
-		q := queue.New(limit)
-		return crowd(items, func(item int) (result int, err error) {
-			err = q.Do(ctx, func(ctx context.Context) error {
-				result, err = fn(ctx, item)
-				return err
-			})
-			return result, err
-		})
-	}},
-	{"semaphore", func(ctx context.Context, limit int, items []int, fn work) ([]int, error) {
-		sem := semaphore.NewWeighted(int64(limit))
-		return crowd(items, func(item int) (int, error) {
-			if err := sem.Acquire(ctx, 1); err != nil {
-				return 0, err
-			}
-			defer sem.Release(1)
-			return fn(ctx, item)
-		})
-	}},
+// cancellable runs r under a context that can be cancelled, as that of most programs can.
+func cancellable(r rival) rival {
+	return rival{r.name, func(ctx context.Context, limit int, items []int, fn work) ([]int, error) {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		return r.run(ctx, limit, items, fn)
+	}}
 }
 
-// crowd shares the items out among 16 goroutines.
-func crowd(items []int, call func(int) (int, error)) ([]int, error) {
-	const callers = 16
+// gates let that many goroutines share a limit.
+func gates(callers int) []rival {
+	return []rival{
+		{"batch", func(ctx context.Context, limit int, items []int, fn work) ([]int, error) {
+			q := queue.New(limit)
+			return crowd(callers, items, func(item int) (result int, err error) {
+				err = q.Do(ctx, func(ctx context.Context) error {
+					result, err = fn(ctx, item)
+					return err
+				})
+				return result, err
+			})
+		}},
+		{"semaphore", func(ctx context.Context, limit int, items []int, fn work) ([]int, error) {
+			sem := semaphore.NewWeighted(int64(limit))
+			return crowd(callers, items, func(item int) (int, error) {
+				if err := sem.Acquire(ctx, 1); err != nil {
+					return 0, err
+				}
+				defer sem.Release(1)
+				return fn(ctx, item)
+			})
+		}},
+	}
+}
+
+// crowd shares the items out among that many goroutines.
+func crowd(callers int, items []int, call func(int) (int, error)) ([]int, error) {
 	out, errs := make([]int, len(items)), make([]error, callers)
 	var wg sync.WaitGroup
 	for c := range callers {

@@ -36,10 +36,12 @@ func workloads() []workload {
 		{name: "`stream.Map`, 2,000 × 10 µs of CPU, limit = cores", rivals: streamers, n: 2000, limit: cores, fn: burn(10 * time.Microsecond), goal: 0.85},
 		{name: "`stream.Chunk`, 20,000 trivial items in groups of 100", rivals: chunkers, n: 20_000, limit: 100, fn: trivial, goal: 0.35},
 		{name: "`queue.Submit`, 20,000 trivial tasks, limit 8", rivals: submitters, n: 20_000, limit: 8, fn: trivial, goal: 0.75},
-		{name: "`queue.Submit`, the same through 100 keys of limit 2", rivals: keyedSubmitters, n: 20_000, limit: 8, fn: trivial, goal: 1.00},
-		{name: "`queue.Group`, 20,000 trivial items, limit 8", rivals: []rival{group, otherMappers[2]}, n: 20_000, limit: 8, fn: trivial, goal: 1.50},
-		{name: "`queue.Group`, the same beside our own tasks", rivals: []rival{group, {"`Submit`", submitters[0].run}}, n: 20_000, limit: 8, fn: trivial, goal: 1.10},
-		{name: "`queue.Do`, 16,000 yields from 16 goroutines, limit 4", rivals: gates, n: 16_000, limit: 4, fn: yieldOnce, goal: 1.15},
+		{name: "`queue.Submit`, the same through 100 keys of limit 2", rivals: keyedSubmitters, n: 20_000, limit: 8, fn: trivial, goal: 0.90},
+		{name: "`queue.Group`, 20,000 trivial items, limit 8", rivals: []rival{group, otherMappers[2]}, n: 20_000, limit: 8, fn: trivial, goal: 1.20},
+		{name: "`queue.Group`, the same beside our own tasks, under a context that can be cancelled",
+			rivals: []rival{cancellable(group), cancellable(rival{"`Submit`", submitters[0].run})}, n: 20_000, limit: 8, fn: trivial, goal: 1.10},
+		{name: "`queue.Do`, 20,000 trivial calls from one goroutine", rivals: gates(1), n: 20_000, limit: 4, fn: trivial, goal: 2.00},
+		{name: "`queue.Do`, 16,000 yields from 16 goroutines, limit 4", rivals: gates(16), n: 16_000, limit: 4, fn: yieldOnce, goal: 1.15},
 	}, keyedWorkloads()...)
 }
 
