@@ -107,7 +107,7 @@ func TestLimitOneRunsInOrder(t *testing.T) {
 	var order []int
 	caller := tk.Goroutine()
 	err := batch.ForEach(t.Context(), 1, batch.Range(100), func(_ context.Context, i int) error {
-		tk.Equal(t, "on the caller's goroutine", tk.Goroutine() == caller, false)
+		tk.NotEqual(t, "goroutine", tk.Goroutine(), caller)
 		order = append(order, i)
 		return nil
 	})

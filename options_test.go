@@ -114,7 +114,7 @@ func TestAbortedReportReachesTheCallerAfterTheJoin(t *testing.T) {
 			}()
 			tk.Equal(t, "recovered", <-left, want)
 			tk.Equal(t, "calls still running", g.Now(), 0)
-			tk.Equal(t, "no call started after the stop", g.Calls() <= 4, true)
+			tk.AtMost(t, "calls", g.Calls(), 4)
 			tk.Equal(t, "time", time.Since(start), 2*time.Second)
 		})
 	}

@@ -6,7 +6,6 @@ import (
 	"io"
 	"io/fs"
 	"runtime"
-	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -75,12 +74,12 @@ func TestWatchKeepsNoContextOfAFinishedTask(t *testing.T) {
 		submit(context.WithValue(t.Context(), q, value), q, nothing)
 		submit(t.Context(), q, sleep(time.Hour))
 		submit(t.Context(), q, nothing)
-		tk.Equal(t, "the watch has a goroutine", runtime.NumGoroutine() > goroutines, false)
+		tk.AtMost(t, "goroutines", runtime.NumGoroutine(), goroutines)
 		resume()
 		synctest.Wait()
 		runtime.GC()
 		tk.Equal(t, "waiting", q.Stats().Waiting, 1)
-		tk.Equal(t, "the first task's value is live", seen.Value() != nil, false)
+		tk.Collected(t, "the first task's value", seen)
 		tk.Is(t, q.Wait(t.Context()), nil)
 	})
 }
@@ -129,7 +128,7 @@ func TestOddErrorsHarmNoWorker(t *testing.T) {
 		tk.IsNot(t, err, queue.ErrFull)
 		_, err = batch.Wrap(queue.Wrap(q, func(context.Context, int) (int, error) { return 0, nil }),
 			batch.WithRetry(batch.Backoff(2, 0, 0)))(ctx, 0)
-		tk.Equal(t, "dropped under a retry", strings.Contains(err.Error(), "dropped"), true)
+		tk.Contains(t, err.Error(), "dropped")
 	}
 }
 

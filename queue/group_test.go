@@ -64,7 +64,7 @@ func TestGroupYieldsOutcomesAsTheyEndAndAFailureStopsNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q, caller := queue.New(9), tk.Goroutine()
 		g := queue.NewGroup(t.Context(), func(ctx context.Context, i int) (int, error) {
-			tk.Equal(t, "on the caller's goroutine", tk.Goroutine() == caller, false)
+			tk.NotEqual(t, "goroutine", tk.Goroutine(), caller)
 			sleepFor(ctx, i)
 			switch i {
 			case 1:
@@ -104,7 +104,7 @@ func TestGroupTakesItemsFromTheBodyAndFromFn(t *testing.T) {
 			}
 		}
 		slices.Sort(seen)
-		tk.Equal(t, "each item once", slices.Equal(seen, batch.Range(100)), true)
+		tk.EqualSlices(t, "items", seen, batch.Range(100))
 	})
 }
 
@@ -232,7 +232,7 @@ func TestGroupIsUsedOnce(t *testing.T) {
 	q := queue.New(1)
 	var seen context.Context
 	g := queue.NewGroup(t.Context(), func(ctx context.Context, i int) (int, error) { seen = ctx; return i, nil })
-	tk.Equal(t, "a nil queue panics", tk.Recovered(func() { g.Add(nil, 0) }) != nil, true)
+	tk.NotEqual(t, "the panic of a nil queue", tk.Recovered(func() { g.Add(nil, 0) }), nil)
 	g.Add(q, 1)
 	tk.Equal(t, "outcomes", outcomes(g), "1=1:ok")
 	tk.Over(t, seen)
@@ -279,7 +279,7 @@ func TestYieldedOutcomeIsNotKept(t *testing.T) {
 			synctest.Wait()
 			runtime.GC()
 			for _, p := range earlier {
-				tk.Equal(t, "an earlier item or value is live", p.Value() != nil, false)
+				tk.Collected(t, "an earlier item or value", p)
 			}
 			earlier = append(earlier, weak.Make(r.Item), weak.Make(r.Value))
 		}

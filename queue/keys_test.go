@@ -245,8 +245,7 @@ func TestBadKeyOrLimitPanicsInTheCaller(t *testing.T) {
 
 	key := queue.PerKey[any](q, 1)
 	for _, bad := range []any{[]int{1}, [1]any{func() {}}} {
-		_, isRuntimeError := tk.Recovered(func() { key(bad) }).(runtime.Error)
-		tk.Equal(t, "panicked", isRuntimeError, true)
+		tk.Contains(t, fmt.Sprint(tk.Recovered(func() { key(bad) })), "runtime error", "uncomparable")
 	}
 	tk.Is(t, key(nil).Do(t.Context(), nothing), nil)
 	tk.Equal(t, "stats", q.Stats(), queue.Stats{Limit: 1})
@@ -312,7 +311,7 @@ func TestKeyThatStaysKeepsNoFinishedTask(t *testing.T) {
 		resume()
 		synctest.Wait()
 		runtime.GC()
-		tk.Equal(t, "the task is live", seen.Value() != nil, false)
+		tk.Collected(t, "the task", seen)
 		tk.Equal(t, "limit", key.Stats().Limit, 2)
 	})
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"runtime"
-	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -232,7 +231,7 @@ func TestContextsEndStopsARetryThatIsNoDrop(t *testing.T) {
 				err := enter(ctx, q.WithRetry(every(backoff, 9)), func(context.Context) error { resume = q.Pause(); return errBusy })
 				tk.Is(t, err, errBusy, context.DeadlineExceeded, io.EOF)
 				tk.IsNot(t, err, queue.ErrDropped)
-				tk.Equal(t, "message", strings.HasSuffix(err.Error(), "context deadline exceeded: EOF (after: 503)"), true)
+				tk.Contains(t, err.Error(), "context deadline exceeded: EOF (after: 503)")
 				tk.Equal(t, "time", time.Since(start), time.Second)
 				tk.Equal(t, "stats", q.Stats(), queue.Stats{Limit: 1})
 				resume()
@@ -255,7 +254,7 @@ func TestCancelledBackoffEndsBeforeItsWatcherHearsAndLeavesNoTimer(t *testing.T)
 		seen := weak.Make(task)
 		time.Sleep(time.Second) // for the runtime to clear away the stopped timer
 		runtime.GC()
-		tk.Equal(t, "the task is live", seen.Value() != nil, false)
+		tk.Collected(t, "the task", seen)
 	})
 }
 
@@ -268,7 +267,7 @@ func TestTaskInABackoffCostsNoGoroutine(t *testing.T) {
 		}
 		synctest.Wait()
 		tk.Equal(t, "stats", q.Stats(), queue.Stats{Limit: 1000, Waiting: 1000})
-		tk.Equal(t, "they have goroutines", runtime.NumGoroutine() > before+10, false)
+		tk.AtMost(t, "goroutines", runtime.NumGoroutine(), before+10)
 		tk.Is(t, q.Wait(t.Context()), nil)
 		tk.Equal(t, "time", time.Since(start), time.Hour)
 	})

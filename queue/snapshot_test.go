@@ -67,7 +67,7 @@ func TestNamedCallIsTimedFromItsStartAndListedUntilItsEnd(t *testing.T) {
 			tk.Is(t, enter(t.Context(), q.WithName("refused").WithMaxWaiting(0), nothing), queue.ErrFull)
 			enter(t.Context(), q.WithName("job"), func(context.Context) error {
 				time.Sleep(time.Second)
-				tk.Equal(t, "calls", slices.Equal(q.Snapshot().Calls, []queue.Call{{Name: "job", Running: true, Attempt: 1, For: time.Second}}), true)
+				tk.EqualSlices(t, "calls", q.Snapshot().Calls, []queue.Call{{Name: "job", Running: true, Attempt: 1, For: time.Second}})
 				return nil
 			})
 			tk.Equal(t, "afterwards", q.Snapshot().String(), "queue: limit 1")
@@ -98,7 +98,7 @@ func TestSnapshotShowsTheGapThatEndsLast(t *testing.T) {
 		time.Sleep(2 * time.Hour)
 		tk.Equal(t, "gap afterwards", q.Snapshot().Gap, 0)
 		q.WithSpacing(math.MaxInt64).DoNow(t.Context(), nothing)
-		tk.Equal(t, "an endless gap is long", q.Snapshot().Gap > 100*365*24*time.Hour, true)
+		tk.AtLeast(t, "an endless gap", q.Snapshot().Gap, 100*365*24*time.Hour)
 	})
 }
 
@@ -177,7 +177,7 @@ func TestOddKeysAndNamesStayText(t *testing.T) {
 	for _, s := range []queue.Snapshot{s, key(forged).Snapshot()} {
 		lines := strings.Split(s.String(), "\n")
 		tk.Equal(t, "lines", len(lines), 1+len(s.Calls)+2*len(s.Keys))
-		tk.Equal(t, "all is printable", strings.ContainsFunc(strings.Join(lines, ""), func(r rune) bool { return !unicode.IsPrint(r) }), false)
+		tk.EqualSlices(t, "unprintable runes", slices.DeleteFunc([]rune(strings.Join(lines, "")), unicode.IsPrint), nil)
 	}
 }
 

@@ -170,7 +170,7 @@ func TestSetPriorityMovesOnlyAWaitingTask(t *testing.T) {
 
 	want := batch.Range(n)
 	slices.SortStableFunc(want, func(a, b int) int { return priority[b] - priority[a] })
-	tk.Equal(t, "ran once each, in order of priority and arrival", slices.Equal(order, want), true)
+	tk.EqualSlices(t, "order", order, want)
 }
 
 func TestFinishedTasksAreNotKept(t *testing.T) {

@@ -176,7 +176,8 @@ func TestChunkUnderRandomSchedules(t *testing.T) {
 		}
 		var got []int
 		err := stream.Chunk(src, size, time.Duration(rng.IntN(5))*time.Microsecond)(ctx, func(group []int) bool {
-			tk.Equal(t, "the group has a valid size", 1 <= len(group) && len(group) <= size, true)
+			tk.AtLeast(t, "size", len(group), 1)
+			tk.AtMost(t, "size", len(group), size)
 			tk.Jitter(rng)
 			got = append(got, group...)
 			return true

@@ -54,7 +54,7 @@ func TestForEachCallsFnOnEveryItemThatItTakes(t *testing.T) {
 			steps[0] = step{0, boom}
 			tk.Is(t, pool(t.Context(), limit, jobs, &g, steps...), tk.ErrBoom)
 			tk.Equal(t, "calls and jobs left", g.Calls()+len(jobs), 200)
-			tk.Equal(t, "calls are within the limit", g.Calls() <= limit, true)
+			tk.AtMost(t, "calls", g.Calls(), limit)
 		}
 	}
 }

@@ -125,14 +125,14 @@ func TestItemThatWaitsForAKeyHoldsNoGoroutine(t *testing.T) {
 				return i, nil
 			}))
 		tk.Equal(t, "results", len(got), 1000)
-		tk.Equal(t, "no more goroutines than a reader and a worker", most <= 2, true)
+		tk.AtMost(t, "goroutines", most, 2) // a reader and a worker
 	})
 }
 
 func TestKeyIsCalledOnceForEachItemInOrder(t *testing.T) {
 	var asked []int
 	collect(t, t.Context(), stream.MapByKey(4, upTo(500, nil), func(i int) int { asked = append(asked, i); return i % 3 }, same))
-	tk.Equal(t, "asked in order", slices.Equal(asked, batch.Range(500)), true)
+	tk.EqualSlices(t, "items whose key was asked for", asked, batch.Range(500))
 }
 
 func TestBadKeyIsAPanicOfTheSource(t *testing.T) {
@@ -150,7 +150,7 @@ func TestBadKeyIsAPanicOfTheSource(t *testing.T) {
 			}
 			got, err := collect(t, t.Context(), stream.MapByKey(2, upTo(9, nil), key, script(new(tk.Gauge), lasting(1, 1, 1)...)))
 			tk.Equal(t, "results", fmt.Sprint(got), "[0 1 2]")
-			tk.Equal(t, "the error names the cause", strings.Contains(fmt.Sprint(err.(*batch.PanicError).Value), want), true)
+			tk.Contains(t, fmt.Sprint(err.(*batch.PanicError).Value), want)
 		})
 	}
 }
@@ -205,7 +205,7 @@ func TestDeliveredKeysAreNotRetained(t *testing.T) {
 		time.Sleep(time.Hour)
 		runtime.GC()
 		for i, p := range sent {
-			tk.Equal(t, fmt.Sprint("key ", i, " is live"), p.Value() != nil, false)
+			tk.Collected(t, fmt.Sprint("key ", i), p)
 		}
 		close(jobs)
 		run.Wait()

@@ -76,13 +76,13 @@ func overFloor(t *testing.T, consume consumer, window int, skew float64, run int
 			consume(limit, window, len(log), func(i int) int { return log[i].key }, func(i int) {
 				defer g.Enter()()
 				key := log[i].key
-				tk.Equal(t, "in order and alone", i >= next[key], true)
+				tk.AtLeast(t, "index of the next event of a key", i, next[key])
 				next[key] = math.MaxInt
 				time.Sleep(log[i].latency)
 				next[key] = i + 1
 			})
 			tk.Equal(t, "calls", g.Calls(), events)
-			tk.Equal(t, "the limit held", g.Peak() <= limit, true)
+			tk.AtMost(t, "peak", g.Peak(), limit)
 			mean += float64(time.Since(start)) / float64(floor(log)) / logs
 		})
 	}

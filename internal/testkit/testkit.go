@@ -14,6 +14,7 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+	"weak"
 
 	"github.com/batch/batch"
 )
@@ -106,6 +107,34 @@ func Equal[T comparable](t testing.TB, what string, got, want T) {
 	t.Helper()
 	if got != want {
 		t.Errorf("%s = %v, want %v", what, got, want)
+	}
+}
+
+// NotEqual fails the test if got is unwanted.
+func NotEqual[T comparable](t testing.TB, what string, got, unwanted T) {
+	t.Helper()
+	if got == unwanted {
+		t.Errorf("%s = %v, want anything else", what, got)
+	}
+}
+
+// EqualSlices fails the test unless got is want, and shows where they begin to differ.
+func EqualSlices[T comparable](t testing.TB, what string, got, want []T) {
+	t.Helper()
+	i := 0
+	for i < min(len(got), len(want)) && got[i] == want[i] {
+		i++
+	}
+	if i < max(len(got), len(want)) {
+		t.Errorf("%s[%d:] begins %v, want %v", what, i, got[i:min(i+5, len(got))], want[i:min(i+5, len(want))])
+	}
+}
+
+// Collected fails the test if what p points to is still live.
+func Collected[T any](t testing.TB, what string, p weak.Pointer[T]) {
+	t.Helper()
+	if p.Value() != nil {
+		t.Errorf("%s is still live", what)
 	}
 }
 
