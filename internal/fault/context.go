@@ -12,7 +12,7 @@ var ErrOver error = overError{}
 
 type overError struct{}
 
-func (overError) Error() string { return "the run of this context is over: context canceled" }
+func (overError) Error() string { return "context canceled: its run is over" }
 func (overError) Unwrap() error { return context.Canceled }
 func (overError) ContextOver()  {}
 

@@ -57,9 +57,9 @@ type pair struct {
 	first, second error
 }
 
-func (e *pair) Error() string      { return fmt.Sprintf(e.format, e.first, e.second) }
-func (e *pair) Unwrap() []error    { return []error{e.first, e.second} }
-func (e *pair) Pair() (_, _ error) { return e.first, e.second } // tells batch.ErrorAt that it is no join
+func (e *pair) Error() string   { return fmt.Sprintf(e.format, e.first, e.second) }
+func (e *pair) Unwrap() []error { return []error{e.first, e.second} }
+func (e *pair) NoJoin()         {} // tells batch.ErrorAt and Until not to look inside
 
 // Mask returns err, but if that holds the answer of another run or group, it returns an
 // error that matches all that err does except batch.ErrNotStarted and batch.ErrInterrupted.
