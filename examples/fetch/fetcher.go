@@ -3,10 +3,10 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"math"
+	"net/http"
 	"os"
 	"time"
 
@@ -17,23 +17,21 @@ import (
 // A fetcher decides when each URL is requested, and how often.
 type fetcher struct {
 	settings
-	hosts    func(string) *queue.Queue // used only with -per-host or -adaptive
-	progress io.Writer
-}
+	transport *http.Transport
+	progress  io.Writer
 
-// A job is one URL and what became of it. It needs no lock: its requests never overlap.
-type job struct {
-	url      string
-	attempts int
-	page     page
-	err      error // nil, a *batch.ItemError, or why the job was cut short
+	// The queues for a host, used only with -per-host or -adaptive.
+	jobsOf, requestsTo func(host string) *queue.Queue
 }
 
 func newFetcher(s settings) *fetcher {
+	perHost := cmp.Or(s.perHost, s.limit)
 	f := &fetcher{
-		settings: s,
-		hosts:    queue.PerKey[string](queue.New(s.limit), cmp.Or(s.perHost, s.limit)),
-		progress: io.Discard,
+		settings:   s,
+		transport:  newTransport(s.limit),
+		progress:   io.Discard,
+		jobsOf:     queue.PerKey[string](queue.New(s.limit), perHost),
+		requestsTo: queue.PerKey[string](queue.New(s.limit), perHost),
 	}
 	if info, err := os.Stderr.Stat(); err == nil && info.Mode()&os.ModeCharDevice != 0 {
 		f.progress = os.Stderr
@@ -41,45 +39,30 @@ func newFetcher(s settings) *fetcher {
 	return f
 }
 
-// fetchAll fetches the URLs and prints a line for each.
-func (f *fetcher) fetchAll(ctx context.Context, urls []string) error {
-	jobs := make([]*job, len(urls))
-	for i, url := range urls {
-		jobs[i] = &job{url: url}
-	}
-	fetch := f.fetchPlain
+// fetchAll runs the jobs, and leaves in each what became of it.
+func (f *fetcher) fetchAll(ctx context.Context, jobs []*job) {
 	if f.perHost > 0 || f.adaptive {
-		fetch = f.fetchByHost
+		f.fetchByHost(ctx, jobs)
+	} else {
+		f.fetchPlain(ctx, jobs)
 	}
-	err := fetch(ctx, jobs)
-
 	fmt.Fprint(f.progress, "\r\x1b[K") // erase the line
-	for _, j := range jobs {
-		fmt.Printf("%s  %s", j.url, j.describe())
-		if j.attempts > 1 {
-			fmt.Printf(" (retries: %d)", j.attempts-1)
-		}
-		fmt.Println()
-	}
-	return err
 }
 
 // fetchPlain runs the jobs under one limit.
-func (f *fetcher) fetchPlain(ctx context.Context, jobs []*job) error {
+func (f *fetcher) fetchPlain(ctx context.Context, jobs []*job) {
 	opts := []batch.Option{batch.WithTimeout(f.timeout), batch.WithRetry(f.policy), batch.WithProgress(f.report)}
 	if f.keepGoing {
 		opts = append(opts, batch.ContinueOnError())
 	}
-	client := newClient(f.limit)
 	pages, err := batch.Map(ctx, f.limit, jobs, func(ctx context.Context, j *job) (page, error) {
 		j.attempts++
-		return get(ctx, client, j.url)
+		return get(ctx, f.download, j.url)
 	}, opts...)
 
 	for i, j := range jobs {
-		j.page, j.err = pages[i], batch.ErrorAt(err, i)
+		j.page, j.err = pages[i], batch.FirstError(batch.ErrorAt(err, i)) // without the index
 	}
-	return err
 }
 
 var backoff = batch.Backoff(math.MaxInt, 100*time.Millisecond, 5*time.Second)
@@ -91,21 +74,4 @@ func (f *fetcher) policy(attempt int, err error) (wait time.Duration, retry bool
 
 func (f *fetcher) report(p batch.Progress) {
 	fmt.Fprintf(f.progress, "\r%d of %d done, %d failed", p.Done, p.Total, p.Failed)
-}
-
-func (j *job) describe() string {
-	switch {
-	case j.err == nil:
-		return fmt.Sprintf("%v, %d bytes", j.page.status, j.page.size)
-	case j.attempts == 0:
-		return "never started"
-	case cutShort(j.err):
-		return "interrupted"
-	}
-	return fmt.Sprint("failed: ", errors.Unwrap(j.err))
-}
-
-// cutShort says whether err comes from the stop of the run, and so is no failure.
-func cutShort(err error) bool {
-	return errors.Is(err, batch.ErrInterrupted) || errors.Is(err, batch.ErrNotStarted)
 }

@@ -12,13 +12,13 @@ import (
 	"time"
 )
 
-// newClient returns a client that keeps a connection for each request in flight.
+// newTransport returns a transport that keeps a connection for each request in flight.
 // The default keeps two for each host, and opens the others anew each time.
-func newClient(limit int) *http.Client {
+func newTransport(limit int) *http.Transport {
 	transport := http.DefaultTransport.(*http.Transport).Clone()
 	transport.MaxIdleConnsPerHost = limit
 	transport.MaxIdleConns = max(transport.MaxIdleConns, limit)
-	return &http.Client{Transport: transport}
+	return transport
 }
 
 type page struct {
@@ -51,36 +51,59 @@ type statusError struct {
 
 func (e *statusError) Error() string { return e.status.String() }
 
-func get(ctx context.Context, client *http.Client, url string) (page, error) {
-	req, err := http.NewRequest(http.MethodGet, url, nil)
-	if err != nil {
-		return page{}, err
-	}
-	return send(ctx, client, req)
-}
+// A roundTripper makes a single request. A client calls it again for each redirect.
+type roundTripper func(*http.Request) (*http.Response, error)
 
-func send(ctx context.Context, client *http.Client, req *http.Request) (page, error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	resp, err := client.Do(req.WithContext(ctx))
+func (send roundTripper) RoundTrip(req *http.Request) (*http.Response, error) { return send(req) }
+
+// get makes one attempt at url, in which net/http follows the redirects. send must
+// answer as download does.
+func get(ctx context.Context, send roundTripper, url string) (page, error) {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
 		return page{}, err
 	}
-	defer resp.Body.Close()
-	if resp.StatusCode < 200 {
-		// The body of a 101 is the bare connection, and no context ends a read of that.
-		return page{}, &statusError{status: status(resp.StatusCode)}
+	resp, err := (&http.Client{Transport: send}).Do(req)
+	if err != nil {
+		return page{}, errors.Unwrap(err) // a *url.Error quotes the last redirect, which may be a signed link
 	}
 	if resp.StatusCode >= 300 { // a 3xx that comes this far is one that cannot be followed
+		return page{}, &statusError{status: status(resp.StatusCode)}
+	}
+	return page{status(resp.StatusCode), resp.ContentLength}, nil
+}
+
+// download makes a single request and reads its body, so the server is done with it when
+// download returns. Only the size of the body is kept, in ContentLength. A status other
+// than 2xx or 3xx is an error.
+func (f *fetcher) download(req *http.Request) (*http.Response, error) {
+	ctx, cancel := context.WithCancel(req.Context())
+	defer cancel()
+	req = req.Clone(ctx)
+	req.Header.Del("Referer") // after a redirect it holds the previous URL, with any token in its query
+	resp, err := f.transport.RoundTrip(req)
+	if err != nil {
+		return nil, err
+	}
+	defer resp.Body.Close()
+	switch {
+	case resp.StatusCode < 200:
+		// The body of a 101 is the bare connection, and no context ends a read of that.
+	case resp.StatusCode < 300:
+		if resp.ContentLength, err = io.Copy(io.Discard, resp.Body); err != nil {
+			return nil, err
+		}
+	default:
 		// A connection is reused only if its body was read to the end. That is not
 		// worth much time or many bytes.
 		defer time.AfterFunc(200*time.Millisecond, cancel).Stop()
 		io.CopyN(io.Discard, resp.Body, 1<<20)
-		return page{}, &statusError{status(resp.StatusCode), resp.Header.Get("Retry-After")}
 	}
-	// The body is read here because ctx ends with the run.
-	size, err := io.Copy(io.Discard, resp.Body)
-	return page{status(resp.StatusCode), size}, err
+	if resp.StatusCode < 200 || resp.StatusCode >= 400 {
+		return nil, &statusError{status(resp.StatusCode), resp.Header.Get("Retry-After")}
+	}
+	resp.Body = http.NoBody
+	return resp, nil
 }
 
 // overloaded says whether err means that the host has too much to do.

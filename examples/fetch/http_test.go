@@ -7,57 +7,54 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"github.com/batch/batch"
 	tk "github.com/batch/batch/internal/testkit"
 )
 
 func TestConnectionsAreReused(t *testing.T) {
-	const limit = 8
-	var connections atomic.Int64
-	var arrived sync.WaitGroup
-	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		arrived.Done()
-		arrived.Wait()
-		http.Error(w, strings.Repeat("sorry ", 2000), http.StatusNotFound)
-	}))
-	server.Config.ConnState = func(_ net.Conn, state http.ConnState) {
-		if state == http.StateNew {
-			connections.Add(1)
-		}
-	}
-	server.Start()
-	defer server.Close()
-
-	client := newClient(limit)
-	for range 20 {
-		arrived.Add(limit)
-		batch.ForEach(t.Context(), limit, batch.Range(limit), func(ctx context.Context, _ int) error {
-			_, err := get(ctx, client, server.URL)
-			tk.As[*statusError](t, err)
-			return nil
+	synctest.Test(t, func(t *testing.T) {
+		f := connect(t, settings{limit: 8, keepGoing: true}, func(w http.ResponseWriter, _ *http.Request) {
+			time.Sleep(time.Second)
+			http.Error(w, strings.Repeat("sorry ", 2000), http.StatusNotFound)
 		})
-	}
-	if n := connections.Load(); n > 2*limit { // a request can come a moment before a connection is free
-		t.Errorf("%d connections", n)
-	}
+		var connections atomic.Int64
+		dial := f.transport.DialContext
+		f.transport.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+			connections.Add(1)
+			return dial(ctx, network, address)
+		}
+		for range 3 {
+			run(t, f, slices.Repeat([]string{"http://a.test"}, f.limit)...)
+			synctest.Wait() // until the connections are idle
+		}
+		tk.Equal(t, "connections", connections.Load(), 8)
+	})
 }
 
 func TestEndlessErrorBodyIsNotWaitedFor(t *testing.T) {
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		w.WriteHeader(http.StatusNotFound)
-		w.(http.Flusher).Flush()
-		<-r.Context().Done()
-	}))
-	defer server.Close()
-	_, err := get(t.Context(), newClient(1), server.URL)
-	tk.Equal(t, "error", err.Error(), "404 Not Found")
+	inEachModeOnAFakeClock(t, func(t *testing.T, s settings) {
+		f := connect(t, s, func(w http.ResponseWriter, r *http.Request) {
+			w.WriteHeader(http.StatusNotFound)
+			w.(http.Flusher).Flush()
+			<-r.Context().Done()
+		})
+		account, took := run(t, f, "http://a.test")
+		tk.Equal(t, "account", account, "http://a.test  failed: 404 Not Found\n")
+		tk.Equal(t, "took", took, 200*time.Millisecond)
+	})
+}
+
+// expectRetry checks whether the policy of f would try again after err.
+func expectRetry(t *testing.T, f *fetcher, err error, want bool) {
+	t.Helper()
+	_, retry := f.policy(1, err)
+	tk.Equal(t, "retry after "+err.Error(), retry, want)
 }
 
 func TestResetStreamIsCurable(t *testing.T) {
@@ -72,15 +69,17 @@ func TestResetStreamIsCurable(t *testing.T) {
 	server.StartTLS()
 	defer server.Close()
 
-	client := newClient(1)
-	_, err := get(t.Context(), client, server.URL)
+	f := newFetcher(settings{limit: 1, retries: 1})
+	f.transport.TLSHandshakeTimeout = 0
+	_, err := get(t.Context(), f.download, server.URL)
 	tk.As[*tls.CertificateVerificationError](t, err)
-	tk.Equal(t, "a bad certificate is curable", curable(err), false)
+	expectRetry(t, f, err, false)
 
+	f.transport = server.Client().Transport.(*http.Transport)
 	for _, path := range []string{"/", "/midway"} {
-		_, err := get(t.Context(), server.Client(), server.URL+path)
-		tk.Equal(t, "is a reset", strings.Contains(err.Error(), "stream error"), true)
-		tk.Equal(t, "curable", curable(err), true)
+		_, err := get(t.Context(), f.download, server.URL+path)
+		tk.Contains(t, err.Error(), "stream error")
+		expectRetry(t, f, err, true)
 	}
 }
 
@@ -90,11 +89,11 @@ func TestHandshakeTimeoutIsCurable(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer silent.Close()
-	client := newClient(1)
-	client.Transport.(*http.Transport).TLSHandshakeTimeout = time.Millisecond
-	_, err = get(t.Context(), client, "https://"+silent.Addr().String())
-	tk.Equal(t, "is that timeout", strings.Contains(err.Error(), "TLS handshake timeout"), true)
-	tk.Equal(t, "curable", curable(err), true)
+	f := newFetcher(settings{limit: 1, retries: 1})
+	f.transport.TLSHandshakeTimeout = time.Millisecond
+	_, err = get(t.Context(), f.download, "https://"+silent.Addr().String())
+	tk.Contains(t, err.Error(), "TLS handshake timeout")
+	expectRetry(t, f, err, true)
 }
 
 func TestPolicyWaitsAsTheServerAsks(t *testing.T) {
@@ -114,10 +113,10 @@ func TestPolicyWaitsAsTheServerAsks(t *testing.T) {
 		"-5":                            0,
 		"soon":                          0,
 	} {
-		_, err := get(t.Context(), newClient(1), server.URL+"/"+header)
+		_, err := get(t.Context(), f.download, server.URL+"/"+header)
 		synctest.Test(t, func(t *testing.T) {
-			wait, retry := f.policy(1, err)
-			tk.Equal(t, "retry", retry, true)
+			expectRetry(t, f, err, true)
+			wait, _ := f.policy(1, err)
 			tk.Equal(t, header, wait.Truncate(time.Second), want)
 		})
 	}

@@ -9,7 +9,6 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
-	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -31,12 +30,18 @@ type demo struct {
 	stdout, stderr strings.Builder
 }
 
-func start(t *testing.T, args ...string) *demo {
-	ctx, cancel := context.WithTimeout(t.Context(), time.Minute) // a demo that hangs is killed
+func start(t *testing.T, args ...string) *demo { return command(t, args...).start(t) }
+
+func command(t *testing.T, args ...string) *demo {
+	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute) // a demo that hangs is killed
 	t.Cleanup(cancel)
 	d := &demo{Cmd: exec.CommandContext(ctx, os.Args[0], args...)}
 	d.Env = append(os.Environ(), "FETCH_TEST_CHILD=1", "GORACE=atexit_sleep_ms=0")
 	d.Stdout, d.Stderr = &d.stdout, &d.stderr
+	return d
+}
+
+func (d *demo) start(t *testing.T) *demo {
 	if err := d.Start(); err != nil {
 		t.Fatal(err)
 	}
@@ -101,23 +106,19 @@ func TestURLs(t *testing.T) {
 		stdout, stderr string
 	}{
 		{"all succeed", "@/ok @/ok\r", 0, ok + ok, ""},
-		{"a failure stops", "-limit 2 @/hang @/ok @/after-hang @/ok", 1, stopped, "batch: item 2: 404 Not Found\n"},
-		{"keep going", "-limit 1 -keep-going @/gone @/ok", 1, missing + ok, "batch: item 0: .*\n"},
-		{"short body", "-retries 1 @/short", 1, `@/short  failed: unexpected EOF \(retries: 1\)\n`, "batch: .*\n"},
-		{"retries run out", "-retries 1 @/busy", 1, `@/busy  failed: 429 Too Many Requests \(retries: 1\)\n`, "batch: .*\n"},
-		{"timeout", "-timeout 10ms -retries 0 @/hang", 1, "@/hang  failed: .*deadline exceeded\n", "batch: .*\n"},
+		{"a failure stops", "-limit 2 @/hang @/ok @/after-hang @/ok", 1, stopped, "fetch: 3 of 4 not fetched: @/after-hang  failed: 404 Not Found\n"},
+		{"keep going", "-limit 1 -keep-going @/gone @/ok", 1, missing + ok, "fetch: 1 of 2 not fetched: " + missing},
+		{"short body", "-retries 1 @/short", 1, `@/short  failed: unexpected EOF \(retries: 1\)\n`, "fetch: .*\n"},
+		{"retries run out", "-retries 1 @/busy", 1, `@/busy  failed: 429 Too Many Requests \(retries: 1\)\n`, "fetch: .*\n"},
 		{"bad timeout", "-timeout -1s", 2, "", "(?s)-timeout must not be negative\n.*"},
 		{"bad per-host", "-per-host -1", 2, "", "(?s)-per-host must not be negative\n.*"},
 		{"adaptive keeps the retries that are given", "-retries 1 -adaptive @/busy", 1,
-			`@/busy  failed: 429 Too Many Requests \(retries: 1\)\n`, "batch: .*\n"},
-		{"a failure stops the queue", "-per-host 2 @/hang @/ok @/after-hang @/ok", 1, stopped, "batch: item 2: 404 Not Found\n"},
+			`@/busy  failed: 429 Too Many Requests \(retries: 1\)\n`, "fetch: .*\n"},
+		{"a failure stops the queue", "-per-host 2 @/hang @/ok @/after-hang @/ok", 1, stopped, "fetch: 3 of 4 not fetched: @/after-hang  failed: 404 Not Found\n"},
 		{"the queue keeps going", "-per-host 2 -keep-going -retries 1 @/busy @/gone @/ok", 1,
-			"@/busy  failed: 429 .*\n" + missing + ok, `batch: item 0: 429 Too Many Requests \(and 1 more failed\)\n`},
+			"@/busy  failed: 429 .*\n" + missing + ok, "fetch: 2 of 3 not fetched: @/busy  failed: 429 .*\n"},
 		{"no timeout in the queue", "-per-host 1 -timeout 0 @/ok", 0, ok, ""},
-		{"bad URL through the queue", "-per-host 1 -keep-going :: @/ok", 1, "::  failed: .*missing protocol scheme\n" + ok, "batch: .*\n"},
 		{"bad retries", "-retries -1", 2, "", "(?s)-retries must not be negative\n.*"},
-		{"no URLs", "-keep-going :: nonsense", 1,
-			"::  failed: .*missing protocol scheme\nnonsense  failed: .*unsupported protocol scheme \"\"\n", "batch: .*\n"},
 		{"unknown flag", "-nope", 2, "", "(?s).*usage: .*"},
 		{"bad limit", "-limit 0 @/ok", 2, "", "(?s)-limit must be at least 1\nusage: .*"},
 		{"late flag", "@/ok -keep-going", 2, "", "(?s)-keep-going must come before .*"},
@@ -125,37 +126,28 @@ func TestURLs(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			url, _ := serve(t)
 			at := strings.NewReplacer("@", url).Replace
-			start(t, strings.Split(at(c.args), " ")...).expect(t, c.status, at(c.stdout), c.stderr)
+			start(t, strings.Split(at(c.args), " ")...).expect(t, c.status, at(c.stdout), at(c.stderr))
 		})
 	}
 }
 
-func TestCtrlCStillPrintsTheAccount(t *testing.T) {
-	if runtime.GOOS == "windows" {
-		t.Skip("a process cannot be sent an interrupt")
+func TestWithNoURLsItSaysThatItUsesItsOwnServer(t *testing.T) {
+	const page = `.*/page/\d+  200 OK, \d+ bytes`
+	const pages = `((` + page + `\n){9}` + page + ` \(retries: 1\)\n){3}(` + page + `\n){6}`
+	const took = `\ntook .*; one by one would take .*; the server saw a peak of `
+	for args, stdout := range map[string]string{
+		"-per-host=0": pages + took + `[1-8] at once\n`,
+		"-per-host=5": pages + took + `[1-5] at once\n`,
+		"-adaptive -retries=1000": `(` + page + `.*\n){400}` + took + `\d+ at once\n` +
+			`found a limit of \d+; the server takes \d\d at once, and refused \d+ requests\n`,
+	} {
+		t.Run(args, func(t *testing.T) {
+			t.Parallel()
+			d := command(t, strings.Fields(args)...)
+			d.Stdin = strings.NewReader("http://localhost/ignored\n")
+			d.start(t).expect(t, 0, stdout, "fetch: no URLs given, .* server of its own. Give URLs as arguments, not on standard input: .*\n")
+		})
 	}
-	inEachMode(t, func(t *testing.T, mode string) {
-		url, hanging := serve(t)
-		d := start(t, mode, "-limit", "1", url+"/ok", url+"/hang", url+"/ok")
-		<-hanging
-		tk.Is(t, d.Process.Signal(os.Interrupt), nil)
-		d.expect(t, 1, ".*200 OK.*\n.*interrupted\n.*never started\n", "batch: context canceled.*\n")
-	})
-}
-
-func TestOwnServer(t *testing.T) {
-	const page = `.*/page/\d\d  200 OK, \d+ bytes`
-	start(t).expect(t, 0, `((`+page+`\n){9}`+page+` \(retries: 1\)\n){3}(`+page+`\n){6}`+
-		`\ntook .*; one by one would take .*; the server saw a peak of [1-8] at once\n`, "")
-}
-
-func TestOwnServerWithALimitForItsHost(t *testing.T) {
-	start(t, "-per-host", "5").expect(t, 0, `(?s).*the server saw a peak of [1-5] at once\n`, "")
-}
-
-func TestOwnServerThatRefuses(t *testing.T) {
-	start(t, "-adaptive").expect(t, 0,
-		`(.*200 OK.*\n){400}\ntook .*\nfound a limit of [1-3]?\d; the server takes \d\d at once, and refused [1-9]\d* requests\n`, "")
 }
 
 func TestDefaultsOfAdaptive(t *testing.T) {

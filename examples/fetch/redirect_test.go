@@ -1,12 +1,13 @@
 package main
 
 import (
+	"fmt"
 	"net/http"
-	"net/http/httptest"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	tk "github.com/batch/batch/internal/testkit"
@@ -23,18 +24,25 @@ func forward(w http.ResponseWriter, r *http.Request) {
 func chain(urls ...string) string { return strings.Join(urls, "/?") }
 
 func TestRedirectsObeyTheLimitOfTheirTarget(t *testing.T) {
-	var load tk.Gauge
-	target := listen(t, func(http.ResponseWriter, *http.Request) {
-		defer load.Enter()()
-		time.Sleep(20 * time.Millisecond)
+	synctest.Test(t, func(t *testing.T) {
+		var load tk.Gauge
+		// The timeout is shorter than the wait for the target, which must not count.
+		f := connect(t, settings{limit: 8, perHost: 2, timeout: 1500 * time.Millisecond}, func(w http.ResponseWriter, r *http.Request) {
+			var status int
+			if _, err := fmt.Sscanf(r.Host, "%d.test", &status); err == nil {
+				http.Redirect(w, r, "http://TARGET.test:80", status)
+				return
+			}
+			defer load.Enter()()
+			w.(http.Flusher).Flush() // a request counts until its body has ended
+			time.Sleep(time.Second)
+		})
+		account, took := run(t, f, "http://target.test",
+			"http://301.test", "http://302.test", "http://303.test", "http://307.test", "http://308.test")
+		tk.Equal(t, "fetched", strings.Count(account, "200 OK"), 6)
+		tk.Equal(t, "peak", load.Peak(), 2)
+		tk.Equal(t, "took", took, 3*time.Second)
 	})
-	args := []string{"-per-host", "1", target}
-	for _, status := range []int{301, 302, 302, 303, 307, 308} {
-		args = append(args, listen(t, http.RedirectHandler(target, status).ServeHTTP))
-	}
-	start(t, args...).expect(t, 0, "(.*  200 OK, 0 bytes\n){7}", "")
-	tk.Equal(t, "requests", load.Calls(), 7)
-	tk.Equal(t, "peak", load.Peak(), 1)
 }
 
 func TestRedirectsDoNotDeadlock(t *testing.T) {
@@ -47,14 +55,13 @@ func TestRedirectsDoNotDeadlock(t *testing.T) {
 
 func TestRedirectGoesBeforeURLsThatHaveNotStarted(t *testing.T) {
 	url := listen(t, func(w http.ResponseWriter, r *http.Request) {
-		time.Sleep(20 * time.Millisecond)
 		if r.URL.Path == "/gone" {
 			w.WriteHeader(http.StatusNotFound)
 		}
 		forward(w, r)
 	})
 	args := append([]string{"-per-host", "1"}, slices.Repeat([]string{chain(url, "/gone")}, 50)...)
-	start(t, args...).expect(t, 1, "(?s).*failed: 404 Not Found\n.*never started\n", "batch: .*\n")
+	start(t, args...).expect(t, 1, ".*failed: 404 Not Found\n(.*never started\n){49}", "fetch: .*\n")
 }
 
 func TestRedirectLoopEnds(t *testing.T) {
@@ -64,30 +71,37 @@ func TestRedirectLoopEnds(t *testing.T) {
 			requests.Add(1)
 			http.Redirect(w, r, "/again", http.StatusFound)
 		})
-		start(t, mode, url).expect(t, 1, `.*  failed: Get "/again": stopped after 10 redirects\n`, "batch: .*\n")
+		start(t, mode, url).expect(t, 1, `.*  failed: stopped after 10 redirects\n`, "fetch: .*\n")
 		tk.Equal(t, "requests", requests.Load(), 10)
 	})
 }
 
 func TestRedirectsShareTheTimeout(t *testing.T) {
-	url := listen(t, func(w http.ResponseWriter, r *http.Request) {
-		time.Sleep(60 * time.Millisecond)
-		forward(w, r)
-	})
-	inEachMode(t, func(t *testing.T, mode string) {
-		start(t, mode, "-timeout", "150ms", "-retries", "0", chain(url, url, url)).
-			expect(t, 1, ".*  failed: .*deadline exceeded\n", "batch: .*\n")
+	inEachModeOnAFakeClock(t, func(t *testing.T, s settings) {
+		s.timeout = 2500 * time.Millisecond
+		f := connect(t, s, func(w http.ResponseWriter, r *http.Request) {
+			time.Sleep(time.Second)
+			forward(w, r)
+		})
+		account, took := run(t, f, chain("http://a.test", "http://b.test", "http://c.test"))
+		tk.Contains(t, account, "failed: context deadline exceeded")
+		tk.Equal(t, "took", took, s.timeout)
 	})
 }
 
 func TestRetryHasANewTimeout(t *testing.T) {
-	var requests atomic.Int64
-	url := listen(t, func(_ http.ResponseWriter, r *http.Request) {
-		if requests.Add(1) == 1 {
-			<-r.Context().Done()
-		}
+	inEachModeOnAFakeClock(t, func(t *testing.T, s settings) {
+		s.timeout, s.retries = time.Second, 1
+		var requests atomic.Int64
+		f := connect(t, s, func(_ http.ResponseWriter, r *http.Request) {
+			if requests.Add(1) == 1 {
+				<-r.Context().Done()
+			}
+			time.Sleep(s.timeout - 1)
+		})
+		account, _ := run(t, f, "http://a.test")
+		tk.Equal(t, "account", account, "http://a.test  200 OK, 0 bytes (retries: 1)\n")
 	})
-	start(t, "-per-host", "1", "-timeout", "300ms", url).expect(t, 0, `.*  200 OK, 0 bytes \(retries: \d\)\n`, "")
 }
 
 func TestRedirectsShareTheRetries(t *testing.T) {
@@ -102,24 +116,34 @@ func TestRedirectsShareTheRetries(t *testing.T) {
 			forward(w, r)
 		})
 		start(t, mode, "-retries", "2", chain(url, "/down")).
-			expect(t, 1, `.*  failed: 502 Bad Gateway \(retries: 2\)\n`, "batch: .*\n")
+			expect(t, 1, `.*  failed: 502 Bad Gateway \(retries: 2\)\n`, "fetch: .*\n")
 		tk.Equal(t, "failures", failures.Load(), 3)
 	})
 }
 
-func TestRefererIsNotSentFromHTTPSToHTTP(t *testing.T) {
-	secure := httptest.NewTLSServer(http.HandlerFunc(forward))
-	defer secure.Close()
-	referer := make(chan string, 1)
-	plain := listen(t, func(_ http.ResponseWriter, r *http.Request) { referer <- r.Referer() })
+func TestRetryStartsAgainAtTheURL(t *testing.T) {
+	inEachMode(t, func(t *testing.T, mode string) {
+		storage := listen(t, func(w http.ResponseWriter, r *http.Request) {
+			if r.URL.Path == "/1" {
+				w.WriteHeader(http.StatusBadGateway)
+			}
+		})
+		var links atomic.Int64
+		signer := listen(t, func(w http.ResponseWriter, r *http.Request) {
+			http.Redirect(w, r, fmt.Sprint(storage, "/", links.Add(1)), http.StatusFound)
+		})
+		start(t, mode, "-retries", "1", signer).expect(t, 0, `.*  200 OK, 0 bytes \(retries: 1\)\n`, "")
+	})
+}
 
-	client := secure.Client()
-	client.CheckRedirect = returnRedirect
-	v := &visit{job: &job{url: chain(secure.URL, secure.URL, plain)}}
-	for range 3 {
-		if _, err := v.request(t.Context(), client, 0); err != nil {
-			t.Fatal(err)
+func TestRedirectPassesOnNoSecret(t *testing.T) {
+	inEachMode(t, func(t *testing.T, mode string) {
+		check := func(w http.ResponseWriter, r *http.Request) {
+			tk.Equal(t, "Referer", r.Referer(), "")
+			tk.Equal(t, "Authorization", r.Header.Get("Authorization"), "")
+			forward(w, r)
 		}
-	}
-	tk.Equal(t, "Referer", <-referer, "")
+		a := listen(t, http.RedirectHandler(chain(listen(t, check), listen(t, check)), http.StatusFound).ServeHTTP)
+		start(t, mode, strings.Replace(a, "//", "//me:secret@", 1)+"/?token=abc").expect(t, 0, ".*  200 OK, 0 bytes\n", "")
+	})
 }

@@ -34,12 +34,12 @@ func newSite(hasCapacity bool) *site {
 	return s
 }
 
-func (s *site) urls() []string {
-	urls := make([]string, s.pages)
-	for i := range urls {
-		urls[i] = fmt.Sprintf("%s/page/%02d", s.server.URL, i+1)
+func (s *site) jobs() []*job {
+	jobs := make([]*job, s.pages)
+	for i := range jobs {
+		jobs[i] = &job{url: fmt.Sprintf("%s/page/%02d", s.server.URL, i+1), host: s.server.Listener.Addr().String()}
 	}
-	return urls
+	return jobs
 }
 
 func (s *site) ServeHTTP(w http.ResponseWriter, r *http.Request) {

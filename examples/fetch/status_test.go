@@ -21,7 +21,7 @@ func TestSwitchingProtocolsFailsAtOnce(t *testing.T) {
 				io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\n"+headers+"\r\n")
 				io.Copy(io.Discard, conn) // until the demo hangs up
 			})
-			start(t, mode, "-timeout", "0", url).expect(t, 1, ".*  failed: 101 Switching Protocols\n", "batch: .*\n")
+			start(t, mode, "-timeout", "0", url).expect(t, 1, ".*  failed: 101 Switching Protocols\n", "fetch: .*\n")
 		})
 	}
 }
@@ -40,7 +40,7 @@ func expectStatuses(t *testing.T, statuses []int, exit int, line string) {
 			stdout += fmt.Sprintf(line, status) + "\n"
 		}
 		if exit != 0 {
-			stderr = "batch: .*\n"
+			stderr = "fetch: .*\n"
 		}
 		start(t, args...).expect(t, exit, stdout, stderr)
 	})
