@@ -41,7 +41,8 @@ func (f *fetcher) fetchByHost(ctx context.Context, jobs []*job) {
 // limitRequests returns the transport for one attempt at a job. A job has a slot of the
 // host in its URL, but a redirect can lead to any other. So each request also takes a
 // slot of the host that it goes to. Those belong to a second queue: in the first, two
-// jobs that were redirected to each other's host would deadlock.
+// jobs that were redirected to each other's host would deadlock. A job keeps its own
+// slot while it waits, so many redirects to one busy host can fill -limit.
 func (f *fetcher) limitRequests() roundTripper {
 	timeLeft := f.timeout // the requests share it, and waiting for a slot uses none
 	return func(req *http.Request) (resp *http.Response, err error) {
