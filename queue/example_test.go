@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -12,8 +13,9 @@ import (
 	"github.com/batch/batch/queue"
 )
 
-// Several requests, each with a Map of its own, share an API that allows two
-// calls at once. The timeout is inside the slot, and the queue retries.
+// Several requests, each with a Map of its own, share an API that allows two calls at
+// once. Only the innermost call takes a slot, so the nesting cannot deadlock. The
+// timeout is inside the slot, and the queue retries.
 func ExampleWrap() {
 	var inFlight, calls atomic.Int64
 	shout := func(_ context.Context, word string) (string, error) { // stands for the API
@@ -28,7 +30,7 @@ func ExampleWrap() {
 	}
 
 	q := queue.New(2).WithRetry(batch.Backoff(3, time.Millisecond, time.Second))
-	client := queue.Wrap(q, batch.Wrap(shout, batch.WithTimeout(time.Second)))
+	client := queue.Wrap(q, batch.Wrap(shout, batch.WithTimeout(time.Minute)))
 
 	handle := func(ctx context.Context, request string) ([]string, error) {
 		return batch.Map(ctx, 4, strings.Fields(request), client)
@@ -37,225 +39,271 @@ func ExampleWrap() {
 	// Output: [[A B C] [D E] [F G H I]] <nil>
 }
 
-// One queue is made at the start, and shared by all who use the same thing.
-func ExampleNew() {
-	database := queue.New(10)
-	err := database.Do(context.Background(), func(context.Context) error {
-		fmt.Println(database.Stats().Running, "of", database.Stats().Limit, "connections in use")
-		return nil
-	})
-	fmt.Println(err)
-	// Output:
-	// 1 of 10 connections in use
-	// <nil>
-}
-
-// Start some work now, and pick up its results later.
+// Start some work now, see how it is doing, and pick up its result later.
 func ExampleSubmit() {
-	ctx := context.Background()
-	q := queue.New(2)
-	name := queue.Submit(ctx, q, func(context.Context) (string, error) { return "bolt", nil })
-	stock := queue.Submit(ctx, q, func(context.Context) (int, error) { return 0, errors.New("warehouse is down") })
-
-	fmt.Println(name.Wait(ctx))
-	fmt.Println(stock.Wait(ctx))
-	// Output:
-	// bolt <nil>
-	// 0 warehouse is down
-}
-
-// To give up on a wait does not stop the task.
-func ExampleTask_Wait() {
-	ctx := context.Background()
-	finish := make(chan string)
-	report := queue.Submit(ctx, queue.New(1), func(context.Context) (string, error) { return <-finish, nil })
-
-	briefly, cancel := context.WithTimeout(ctx, time.Millisecond)
-	defer cancel()
-	_, err := report.Wait(briefly)
-	fmt.Println(err)
-
-	finish <- "report.pdf"
-	fmt.Println(report.Wait(ctx))
-	// Output:
-	// context deadline exceeded
-	// report.pdf <nil>
-}
-
-// Take the answer of whichever replica is quicker.
-func ExampleTask_Done() {
-	ctx, cancel := context.WithCancel(context.Background())
-	defer cancel() // stops the other
-	q := queue.New(2)
-	near := queue.Submit(ctx, q, func(context.Context) (string, error) { return "near", nil })
-	far := queue.Submit(ctx, q, func(ctx context.Context) (string, error) { <-ctx.Done(); return "", ctx.Err() })
-	select {
-	case <-near.Done():
-		fmt.Println(near.Wait(ctx))
-	case <-far.Done():
-		fmt.Println(far.Wait(ctx))
-	}
-	// Output: near <nil>
-}
-
-// At shutdown, give the tasks that nobody waits for some time to finish.
-func ExampleQueue_Wait() {
-	q := queue.New(4)
-	var sent atomic.Int64
-	for range 10 {
-		queue.Submit(context.Background(), q, func(context.Context) (int64, error) {
-			return sent.Add(1), nil // stands for sending a mail, and logging its error
-		})
-	}
-
-	grace, cancel := context.WithTimeout(context.Background(), time.Minute)
-	defer cancel()
-	err := q.Wait(grace)
-	fmt.Println(sent.Load(), "sent,", err)
-	// Output: 10 sent, <nil>
-}
-
-func render(name string) func(context.Context) (string, error) {
-	return func(context.Context) (string, error) {
-		fmt.Println("rendering", name)
-		return name + ".png", nil
-	}
-}
-
-// An urgent call jumps the line.
-func ExampleQueue_WithPriority() {
-	ctx := context.Background()
-	q := queue.New(1)
-	resume := q.Pause() // so that a line forms
-
-	queue.Submit(ctx, q, render("archive"))
-	queue.Submit(ctx, q, render("thumbnail"))
-	queue.Submit(ctx, q.WithPriority(1), render("preview"))
-
-	resume()
-	fmt.Println(q.Wait(ctx))
-	// Output:
-	// rendering preview
-	// rendering archive
-	// rendering thumbnail
-	// <nil>
-}
-
-// The reader scrolls to a page that is still waiting to be rendered.
-func ExampleTask_SetPriority() {
-	ctx := context.Background()
-	q := queue.New(1)
-	resume := q.Pause() // so that a line forms
-
-	first := queue.Submit(ctx, q, render("page-1"))
-	second := queue.Submit(ctx, q, render("page-2"))
-	second.SetPriority(1)
-
-	resume()
-	<-first.Done()
-	fmt.Println(second.Wait(ctx))
-	// Output:
-	// rendering page-2
-	// rendering page-1
-	// page-2.png <nil>
-}
-
-// After a 429, every caller backs off, not only the one that was told to.
-func ExampleQueue_Pause() {
-	tooMany := errors.New("429")
-	var reopens time.Time
-	api := func(_ context.Context, id int) (string, error) {
-		if reopens.IsZero() {
-			reopens = time.Now().Add(10 * time.Millisecond)
-		}
-		if time.Now().Before(reopens) {
-			fmt.Println("told to back off")
-			return "", tooMany
-		}
-		return fmt.Sprint("user", id), nil
-	}
-
-	q := queue.New(1)
-	retry := func(attempt int, err error) (time.Duration, bool) {
-		if !errors.Is(err, tooMany) {
-			return 0, false
-		}
-		time.AfterFunc(10*time.Millisecond, q.Pause()) // as Retry-After says
-		return 0, attempt < 3
-	}
-	fmt.Println(batch.Map(context.Background(), 3, []int{1, 2, 3}, queue.Wrap(q.WithRetry(retry), api)))
-	// Output:
-	// told to back off
-	// [user1 user2 user3] <nil>
-}
-
-// A rest after each call, counted from its end. WithSpacing would count from its start.
-func ExampleQueue_Pause_rest() {
-	const rest = 10 * time.Millisecond
-	q := queue.New(1)
-	var lastEnd time.Time
-	command := queue.Wrap(q, func(_ context.Context, name string) (rested bool, _ error) {
-		defer func() { time.AfterFunc(rest, q.Pause()) }() // before the slot is free
-		rested = time.Since(lastEnd) >= rest
-		time.Sleep(2 * rest) // stands for talking to a slow device
-		lastEnd = time.Now()
-		return rested, nil
+	ctx := context.Background() // must outlive the task
+	finish := make(chan struct{})
+	export := queue.Submit(ctx, queue.New(2), func(context.Context) (string, error) {
+		<-finish // stands for a long export
+		return "sales.csv", nil
 	})
-	fmt.Println(batch.Map(context.Background(), 3, []string{"reset", "erase", "write"}, command))
-	// Output: [true true true] <nil>
-}
 
-// Nested work does not deadlock if only the innermost call takes a slot.
-func ExampleQueue_Do() {
-	q := queue.New(1)
-	var uploaded atomic.Int64
-	uploadFile := func(ctx context.Context, file string) error {
-		return q.Do(ctx, func(context.Context) error {
-			uploaded.Add(1)
-			return nil
-		})
-	}
-	uploadAlbum := func(ctx context.Context, album []string) error {
-		return batch.ForEach(ctx, 4, album, uploadFile) // holds no slot while it waits
+	select {
+	case <-export.Done():
+		fmt.Println("over")
+	default:
+		fmt.Println("in progress")
 	}
 
-	err := batch.ForEach(context.Background(), 4, [][]string{{"a.jpg", "b.jpg"}, {"c.jpg"}}, uploadAlbum)
-	fmt.Println(uploaded.Load(), err)
-	// Output: 3 <nil>
+	close(finish)
+	fmt.Println(export.Wait(ctx))
+	// Output:
+	// in progress
+	// sales.csv <nil>
 }
 
 // A call that holds the only slot finds that it needs a new token.
 func ExampleQueue_DoNow() {
 	q := queue.New(1)
 	refreshToken := func(context.Context) error {
-		fmt.Printf("%+v\n", q.Stats())
+		fmt.Println(q.Stats().Running, "running at a limit of", q.Stats().Limit)
 		return nil
 	}
 	fmt.Println(q.Do(context.Background(), func(ctx context.Context) error {
 		return q.DoNow(ctx, refreshToken) // Do would wait for ever
 	}))
 	// Output:
-	// {Limit:1 Running:2 Waiting:0 Dropped:0 Panics:0}
+	// 2 running at a limit of 1
 	// <nil>
 }
 
-// Raise the limit to work off a backlog.
-func ExampleQueue_SetLimit() {
+// An urgent call jumps the line, and so does a page that the reader scrolls to.
+func ExampleQueue_WithPriority() {
+	render := func(name string) func(context.Context) (string, error) {
+		return func(context.Context) (string, error) {
+			fmt.Println("rendering", name)
+			return name + ".png", nil
+		}
+	}
 	ctx := context.Background()
 	q := queue.New(1)
-	finish := make(chan struct{})
-	for range 5 {
-		queue.Submit(ctx, q, func(context.Context) (struct{}, error) { return <-finish, nil })
+	resume := q.Pause() // so that a line forms
+
+	first := queue.Submit(ctx, q, render("page-1"))
+	second := queue.Submit(ctx, q, render("page-2"))
+	cover := queue.Submit(ctx, q.WithPriority(2), render("cover"))
+	second.SetPriority(1)
+
+	resume()
+	for _, task := range []*queue.Task[string]{first, second, cover} {
+		if _, err := task.Wait(ctx); err != nil {
+			fmt.Println(err)
+		}
 	}
+	// Output:
+	// rendering cover
+	// rendering page-2
+	// rendering page-1
+}
 
-	fmt.Println("waiting:", q.Stats().Waiting)
-	q.SetLimit(4)
-	fmt.Println("waiting:", q.Stats().Waiting)
+// Eight reports at once, and two for one tenant, so a busy one holds up no other.
+func ExamplePerKey() {
+	ctx := context.Background()
+	q := queue.New(8)
+	tenant := queue.PerKey[string](q, 2) // once, not for each request
+	tenant("premium").SetLimit(4)
 
+	finish := make(chan struct{})
+	for _, name := range []string{"busy", "busy", "busy", "busy", "premium", "premium", "premium", "quiet"} {
+		queue.Submit(ctx, tenant(name), func(context.Context) (struct{}, error) {
+			return <-finish, nil // stands for a report, which logs its own error
+		})
+	}
+	fmt.Println(q.Snapshot())
 	close(finish)
 	fmt.Println(q.Wait(ctx))
 	// Output:
-	// waiting: 4
-	// waiting: 1
+	// queue: limit 8, running 6, waiting 2
+	//   key "busy": limit 2, running 2, waiting 2
+	//   key "premium": limit 4, running 3
+	//   key "quiet": limit 2, running 1
 	// <nil>
+}
+
+// Refresh a feed after each change, but not once for every change in a burst. One
+// refresh may run and one may wait. The one that runs may have missed the change, so
+// only one that waits is a reason to skip another.
+func ExampleQueue_WithMaxWaiting() {
+	ctx := context.Background() // not that of a request: a refresh serves later changes too
+	q := queue.New(4)
+	feed := queue.PerKey[string](q, 1)
+
+	var version atomic.Int64
+	began, finish := make(chan struct{}, 2), make(chan struct{})
+	refresh := func(context.Context) (struct{}, error) { // logs its own error
+		fmt.Println("refreshing to version", version.Load())
+		began <- struct{}{}
+		return <-finish, nil
+	}
+	change := func(id string) {
+		version.Add(1)
+		queue.Submit(ctx, feed(id).WithMaxWaiting(1), refresh)
+	}
+
+	change("news")
+	<-began
+	change("news")
+	change("news")
+	change("news")
+	close(finish)
+	fmt.Println(q.Wait(ctx))
+	// Output:
+	// refreshing to version 1
+	// refreshing to version 4
+	// <nil>
+}
+
+// A budget of bytes: the images that are being decoded take 100 MB at most, unless
+// one is larger than that, and runs alone.
+func ExampleQueue_WithWeight() {
+	const mb = 1 << 20
+	ctx := context.Background()
+	memory := queue.New(100 * mb)
+	finish := make(chan struct{})
+	for _, size := range []int{60 * mb, 30 * mb, 50 * mb, 5 * mb} {
+		queue.Submit(ctx, memory.WithWeight(size), func(context.Context) (struct{}, error) {
+			return <-finish, nil // stands for decoding, which logs its own error
+		})
+	}
+
+	// The 5 MB image would fit, but waits behind the one of 50 MB.
+	stats := memory.Stats()
+	fmt.Println(stats.Running/mb, "MB in use,", stats.Waiting, "images waiting")
+	close(finish)
+	fmt.Println(memory.Wait(ctx))
+	// Output:
+	// 90 MB in use, 2 images waiting
+	// <nil>
+}
+
+// The back end does not say how many calls it takes at once. The timeout is inside
+// the slot, so that the queue sees it. Some calls will be refused, so it retries.
+func ExampleQueue_WithAdaptiveLimit() {
+	errBusy := errors.New("503")
+	var calls atomic.Int64
+	backEnd := func(_ context.Context, n int) (int, error) {
+		if calls.Add(1) == 5 {
+			return 0, errBusy
+		}
+		return n * n, nil
+	}
+	square := func(ctx context.Context, n int) (int, error) {
+		result, err := backEnd(ctx, n)
+		if err != nil {
+			// Not every error tells of the timeout: that of a command is "signal: killed".
+			return 0, errors.Join(err, ctx.Err())
+		}
+		return result, nil
+	}
+	overloaded := func(err error) bool { return errors.Is(err, errBusy) || errors.Is(err, context.DeadlineExceeded) }
+
+	const ceiling = 200
+	q := queue.New(ceiling).WithAdaptiveLimit(overloaded).WithRetry(batch.Backoff(8, 100*time.Millisecond, time.Minute))
+	client := queue.Wrap(q, batch.Wrap(square, batch.WithTimeout(time.Minute)))
+	fmt.Println(batch.Map(context.Background(), ceiling, batch.Range(8), client))
+	// Output: [0 1 4 9 16 25 36 49] <nil>
+}
+
+// Three tenants have work waiting, each for another reason. A snapshot shows keys and
+// names, so keep a handler that serves one off the public port.
+func ExampleQueue_Snapshot() {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	quick := func(context.Context) (int, error) { return 0, nil }
+	slow := func(ctx context.Context) (int, error) { <-ctx.Done(); return 0, ctx.Err() }
+
+	q := queue.New(64)
+	tenant := queue.PerKey[string](q, 1)
+	tenant("a").Pause()
+	queue.Submit(ctx, tenant("b").WithSpacing(time.Hour), quick).Wait(ctx)
+	queue.Submit(ctx, tenant("c").WithName("yearly export"), slow)
+	for _, name := range []string{"a", "b", "c"} {
+		queue.Submit(ctx, tenant(name), quick)
+	}
+
+	times := regexp.MustCompile(`(gap|for) \S+`) // these differ from run to run
+	fmt.Println(times.ReplaceAllString(q.Snapshot().String(), "$1 …"))
+	// Output:
+	// queue: limit 64, running 1, waiting 3
+	//   key "a": limit 1, waiting 1, pauses 1
+	//   key "b": limit 1, waiting 1, gap …
+	//   key "c": limit 1, running 1, waiting 1
+	//     call "yearly export": running for …
+}
+
+// The events of an order go out one after another, retries included. When "paid" fails
+// for good, "shipped" is not sent, and the loop hears of both.
+func ExampleGroup_StopOnError() {
+	send := func(_ context.Context, event string) (receipt int, _ error) { // stands for a request
+		if event == "paid" {
+			return 0, errors.New("503")
+		}
+		return 1, nil
+	}
+	q := queue.New(8).WithRetry(batch.Backoff(3, time.Millisecond, time.Second))
+	order := queue.PerKey[int](q, 1)
+
+	events := queue.NewGroup(context.Background(), send) // a group for each order, so that others go on
+	events.StopOnError()
+	for _, event := range []string{"ordered", "paid", "shipped"} {
+		events.Add(order(1001), event)
+	}
+	for event := range events.Results() {
+		switch {
+		case event.Err == nil:
+			fmt.Println(event.Item, "was sent")
+		case errors.Is(event.Err, batch.ErrNotStarted):
+			fmt.Println(event.Item, "was held back")
+		default:
+			fmt.Println(event.Item, "failed:", event.Err)
+		}
+	}
+	// Output:
+	// ordered was sent
+	// paid failed: 503
+	// shipped was held back
+}
+
+// Stop at the first match, and then list what was not searched.
+func ExampleGroup_Results() {
+	search := func(ctx context.Context, archive string) (found bool, _ error) {
+		if archive == "2021.tar" {
+			return true, nil
+		}
+		<-ctx.Done() // stands for a long search
+		return false, ctx.Err()
+	}
+	q := queue.New(2)
+	archives := queue.NewGroup(context.Background(), search)
+	for _, name := range []string{"2021.tar", "2022.tar", "2023.tar"} {
+		archives.Add(q, name)
+	}
+
+	for archive := range archives.Results() {
+		if archive.Err != nil {
+			fmt.Println("cannot search", archive.Item+":", archive.Err)
+		} else if archive.Value {
+			fmt.Println("found in", archive.Item)
+			break // cancels the others, and waits for them
+		}
+	}
+	for archive := range archives.Results() {
+		if archive.Err != nil {
+			fmt.Println("not searched:", archive.Item)
+		}
+	}
+	// Unordered output:
+	// found in 2021.tar
+	// not searched: 2022.tar
+	// not searched: 2023.tar
 }

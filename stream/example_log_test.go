@@ -4,11 +4,40 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
+	"sync"
 	"time"
 
 	"github.com/batch/batch"
 	"github.com/batch/batch/stream"
 )
+
+// A log consumer. The events of one account are applied in order, and different accounts
+// side by side. A poison event, or one that panics, is set aside. Any other error is taken
+// for an outage and retried without end, so apply should log it.
+func Example_logConsumer() {
+	events := []event{{0, "a", 50}, {1, "b", 20}, {2, "a", 0}, {3, "a", -30}}
+	books := &memoryBooks{balances: map[string]int{}, booked: map[int]bool{}}
+
+	// The second run gets the same events, as after a crash just before the commit.
+	for range 2 {
+		shutdown, beginShutdown := context.WithCancel(context.Background()) // or signal.NotifyContext
+		log := make(chan event)
+		go func() {
+			for _, e := range events {
+				log <- e
+			}
+			beginShutdown()
+		}()
+		err := consume(shutdown, stream.FromChan(log), books)
+		fmt.Println(books.balances, "committed", books.committed, err)
+	}
+	// Output:
+	// set aside 2: poison: no amount
+	// map[a:20 b:20] committed 3 <nil>
+	// set aside 2: poison: no amount
+	// map[a:20 b:20] committed 3 <nil>
+}
 
 type event struct {
 	offset  int
@@ -16,17 +45,34 @@ type event struct {
 	amount  int
 }
 
-// consume applies the events of log until shutdown, and then finishes those it has
-// taken. After a failure, start it again behind the last commit. Events past that
-// may have been applied already, so apply must be idempotent.
-func consume(ctx, shutdown context.Context, log stream.Source[event],
-	apply func(context.Context, event) (offset int, _ error), commit func(offset int) error) error {
-	account := func(e event) string { return e.account }
-	retried := batch.Wrap(apply, batch.WithRetry(batch.Backoff(3, time.Millisecond, time.Second)))
-	applied := stream.MapByKey(8, log.Until(shutdown), account, retried)
-	for offsets, err := range stream.Chunk(applied, 3, 10*time.Second).All(ctx) {
+// errPoison marks the error of an event that can never be applied.
+var errPoison = errors.New("poison")
+
+// A bookkeeper gets the events after the last commit again at a restart, so to apply
+// one twice, or set it aside twice, must change nothing.
+type bookkeeper interface {
+	apply(context.Context, event) (balance int, _ error)
+	setAside(ctx context.Context, e event, why error) error
+	commit(ctx context.Context, offset int) error
+}
+
+// consume applies the events of log until shutdown, and then takes up to 30 seconds to
+// finish those in hand. However it ends, start it again after the last commit.
+func consume(shutdown context.Context, log stream.Source[event], books bookkeeper) error {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(shutdown))
+	defer cancel()
+	defer context.AfterFunc(shutdown, func() { time.AfterFunc(30*time.Second, cancel) })()
+
+	// To give up in an outage would let the next event of the account go first.
+	retry := batch.WithRetry(func(attempt int, err error) (time.Duration, bool) {
+		wait, _ := batch.Backoff(math.MaxInt, time.Second, time.Minute)(attempt, err)
+		return wait, !errors.Is(err, errPoison)
+	})
+	apply := batch.Wrap(books.apply, retry, batch.WithTimeout(time.Minute))
+	results := stream.TryMapByKey(8, log, func(e event) string { return e.account }, apply)
+	for group, err := range stream.Chunk(results, 100, time.Second).Until(shutdown).All(ctx) {
 		if err == nil {
-			err = commit(offsets[len(offsets)-1])
+			err = settle(ctx, group, books)
 		}
 		if err != nil {
 			return err
@@ -35,38 +81,47 @@ func consume(ctx, shutdown context.Context, log stream.Source[event],
 	return nil
 }
 
-// A log consumer. The events of one account are applied in order, retries included,
-// and different accounts side by side. Offsets are committed in groups, in log order.
-func ExampleMapByKey() {
-	shutdown, beginShutdown := context.WithCancel(context.Background()) // or signal.NotifyContext
-	log := make(chan event)
-	go func() {
-		for _, e := range []event{{0, "a", 50}, {1, "b", 20}, {2, "a", -30}, {3, "b", -15}, {4, "a", 5}} {
-			log <- e
+// settle commits a group of results, once its failed events are safely set aside.
+func settle(ctx context.Context, group []stream.Result[event, int], books bookkeeper) error {
+	for _, r := range group {
+		if r.Err != nil {
+			if err := books.setAside(ctx, r.Item, r.Err); err != nil {
+				return err
+			}
 		}
-		beginShutdown()
-	}()
-
-	balances := map[string]*[]int{"a": {0}, "b": {0}} // no lock: one call at a time has an account
-	busy := true
-	apply := func(_ context.Context, e event) (int, error) {
-		if e.offset == 2 && busy {
-			busy = false
-			return 0, errors.New("the database is busy")
-		}
-		history := balances[e.account]
-		*history = append(*history, (*history)[len(*history)-1]+e.amount)
-		return e.offset, nil
 	}
-	commit := func(offset int) error {
-		fmt.Println("committed", offset)
-		return nil
-	}
+	return books.commit(ctx, group[len(group)-1].Item.offset)
+}
 
-	err := consume(context.Background(), shutdown, stream.FromChan(log), apply, commit)
-	fmt.Println(*balances["a"], *balances["b"], err)
-	// Output:
-	// committed 2
-	// committed 4
-	// [0 50 20 25] [0 20 5] <nil>
+// memoryBooks stands for a database.
+type memoryBooks struct {
+	mu        sync.Mutex // stands for a transaction
+	balances  map[string]int
+	booked    map[int]bool // stands for a unique key on the offset
+	committed int
+}
+
+// apply notes each offset together with its amount. To keep only an account's highest
+// offset would pass a poison event for booked, if a crash came before it was set aside.
+func (b *memoryBooks) apply(_ context.Context, e event) (balance int, _ error) {
+	if e.amount == 0 {
+		return 0, fmt.Errorf("%w: no amount", errPoison)
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if !b.booked[e.offset] {
+		b.booked[e.offset] = true
+		b.balances[e.account] += e.amount
+	}
+	return b.balances[e.account], nil
+}
+
+func (b *memoryBooks) setAside(_ context.Context, e event, why error) error {
+	fmt.Printf("set aside %d: %v\n", e.offset, why) // stands for a table with the offset as its key
+	return nil
+}
+
+func (b *memoryBooks) commit(_ context.Context, offset int) error {
+	b.committed = offset
+	return nil
 }
