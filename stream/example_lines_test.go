@@ -13,8 +13,8 @@ import (
 )
 
 // The lines of a reader as a source. It reads ahead, and Until would lose those lines,
-// which a pipe cannot give again. So on a pipe, shut down by ending the program that
-// writes to it: the stream then finishes every line, and ends.
+// which a pipe cannot give again. So on a pipe, do not use Until, but have the writer
+// close its end: the stream then finishes every line, and ends.
 func ExampleSource_lines() {
 	download := io.MultiReader(strings.NewReader("\ufeff100\r\n250\r\n3"), iotest.ErrReader(errors.New("connection reset")))
 	for line, err := range lines(download).All(context.Background()) {
