@@ -16,20 +16,23 @@ import (
 )
 
 func TestLimitFollowsTheCapacity(t *testing.T) {
-	const n, items = 32, 20_000
+	b := backEnd{
+		seed: *seed, capacity: 32, latency: 100 * time.Millisecond, spread: 0.3, length: 100 * time.Second, ceiling: usualCeiling,
+		overload: refuses, change: period{20 * time.Second, 70 * time.Second}, changeFactor: 0.25,
+	}
 	var capacity, limit plotter.XYs
 	synctest.Test(t, func(*testing.T) {
-		s, q := newServer(shifting, n, items, *seed), newAdaptiveQueue(ceiling)
+		start, q := time.Now(), newAdaptiveQueue(b.ceiling)
 		done := make(chan score)
-		go func() { done <- drive(s, items, func() gate { return q.Do }) }()
+		go func() { done <- drive(b, func() gate { return q.Do }) }()
 		for {
 			select {
 			case <-done:
 				return
 			case <-time.After(200 * time.Millisecond):
-				at := time.Since(s.start).Seconds()
-				capacity = append(capacity, plotter.XY{X: at, Y: s.capacityNow()})
-				limit = append(limit, plotter.XY{X: at, Y: float64(q.Stats().Limit)})
+				at := time.Since(start)
+				capacity = append(capacity, plotter.XY{X: at.Seconds(), Y: float64(b.capacityAt(at))})
+				limit = append(limit, plotter.XY{X: at.Seconds(), Y: float64(q.Stats().Limit)})
 			}
 		}
 	})

@@ -16,7 +16,10 @@ import (
 	"github.com/batch/batch/queue"
 )
 
-const inAll, perHost = 32, 2
+const (
+	inAll, perHost = 32, 2
+	usualLatency   = 100 * time.Millisecond
+)
 
 // A web holds the latency of each page of each host.
 type web [][]time.Duration
@@ -135,9 +138,13 @@ func measureCrawl(t *testing.T, crawl func(web, fetcher)) (mean crawlCost) {
 			mean.overFloor += float64(time.Since(start)) / float64(w.floor()) / webs
 			mean.goroutines += float64(goroutines) / webs
 			mean.mb += float64(bytes) / 1e6 / webs
-			tk.Equal(t, "the limit held", all.Peak() <= inAll, true)
+			if all.Peak() > inAll {
+				t.Errorf("%d calls ran at once, want at most %d", all.Peak(), inAll)
+			}
 			for host := range hosts {
-				tk.Equal(t, "the host's limit held", hosts[host].Peak() <= perHost, true)
+				if peak := hosts[host].Peak(); peak > perHost {
+					t.Errorf("%d calls ran at once on host %d, want at most %d", peak, host, perHost)
+				}
 				tk.Equal(t, "pages", hosts[host].Calls(), len(w[host]))
 			}
 		})

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"context"
+	"fmt"
 	"math"
 	"sync"
 	"time"
@@ -16,41 +17,58 @@ import (
 	"github.com/batch/batch/queue"
 )
 
-const ceiling = 1024
-
 // neverGiveUp is the retry policy of every contender.
 var neverGiveUp = batch.Backoff(math.MaxInt, 10*time.Millisecond, time.Second)
 
-// A gate makes a call when its limiter lets it. Every error is an overload.
+// A gate makes a call when its limiter lets it, and again until it succeeds. Every error
+// is an overload.
 type gate = func(context.Context, func(context.Context) error) error
 
 type contender struct {
 	name    string
-	newGate func() gate
+	newGate func(ceiling int) gate
 }
 
-var ours = contender{"batch", func() gate { return newAdaptiveQueue(ceiling).Do }}
+var ours = contender{"batch", func(ceiling int) gate { return newAdaptiveQueue(ceiling).Do }}
 
 var peers = []contender{
-	fixed("fixed 8", 8),
-	fixed("fixed 64", 64),
-	{"add one, halve", addOneHalve},
-	{"failsafe-go", failsafe},
-	{"go-concurrency-limits, Vegas", func() gate { return concurrencyLimits(limit.NewDefaultVegasLimit("", nil, nil)) }},
-	{"go-concurrency-limits, AIMD", func() gate { return concurrencyLimits(limit.NewDefaultAIMDLimit("", nil)) }},
+	fixed(8),
+	fixed(64),
+	retried("add one, halve", addOneHalve),
+	retried("failsafe-go", failsafe),
+	retried("go-concurrency-limits, Vegas", func(int) gate {
+		return concurrencyLimits(limit.NewDefaultVegasLimit("", nil, nil))
+	}),
+	retried("go-concurrency-limits, AIMD", func(int) gate {
+		return concurrencyLimits(limit.NewDefaultAIMDLimit("", nil))
+	}),
 }
 
 func newAdaptiveQueue(ceiling int) *queue.Queue {
 	return queue.New(ceiling).WithRetry(neverGiveUp).WithAdaptiveLimit(func(error) bool { return true })
 }
 
-func fixed(name string, limit int) contender {
-	return contender{name, func() gate { return queue.New(limit).Do }}
+func fixed(limit int) contender {
+	return contender{fmt.Sprint("fixed ", limit), func(ceiling int) gate { return queue.New(min(limit, ceiling)).WithRetry(neverGiveUp).Do }}
+}
+
+// retried gives retries to a limiter that has none. They are outside it, which leaves its slot free in a backoff.
+func retried(name string, newLimiter func(ceiling int) gate) contender {
+	return contender{name, func(ceiling int) gate {
+		once := newLimiter(ceiling)
+		call := batch.Wrap(func(ctx context.Context, fn func(context.Context) error) (struct{}, error) {
+			return struct{}{}, once(ctx, fn)
+		}, batch.WithRetry(neverGiveUp))
+		return func(ctx context.Context, fn func(context.Context) error) error {
+			_, err := call(ctx, fn)
+			return err
+		}
+	}}
 }
 
 // addOneHalve is the rule of TCP: double until the first loss, then add one for each
 // round trip, and halve once for the losses of each.
-func addOneHalve() gate {
+func addOneHalve(ceiling int) gate {
 	q := queue.New(1)
 	var mu sync.Mutex
 	window, cuts := 1.0, 0
@@ -70,7 +88,7 @@ func addOneHalve() gate {
 			case cuts == cutsBefore:
 				window, cuts = window/2, cuts+1
 			}
-			window = min(max(window, 1), ceiling)
+			window = min(max(window, 1), float64(ceiling))
 			q.SetLimit(int(window))
 			return err
 		})
@@ -79,8 +97,8 @@ func addOneHalve() gate {
 
 // failsafe has its defaults, but for the ceiling. It steers by latency alone, and its
 // docs say to drop the permit of a call that ended early.
-func failsafe() gate {
-	l := adaptivelimiter.NewBuilder[any]().WithLimits(1, ceiling, 20).Build()
+func failsafe(ceiling int) gate {
+	l := adaptivelimiter.NewBuilder[any]().WithLimits(1, uint(ceiling), uint(min(20, ceiling))).Build()
 	return func(ctx context.Context, fn func(context.Context) error) error {
 		permit, err := l.AcquirePermit(ctx)
 		if err != nil {
