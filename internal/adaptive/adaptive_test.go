@@ -23,9 +23,9 @@ func refusesAbove(n float64) backEnd {
 // returns the mean limit and the share of refusals over the second half of them.
 func feed(c *Controller, calls int, b backEnd) (limit, refused float64) {
 	for i := range calls {
-		load := c.Load(max(math.Floor(c.limit), 1))
-		o := Outcome{StartLoad: load, EndLoad: load, OthersWait: true}
-		o.Took, o.Overloaded = b(load)
+		running := max(math.Floor(c.limit), 1)
+		o := Outcome{Start: c.Begin(running), Running: running, OthersWait: true}
+		o.Took, o.Overloaded = b(o.Start.load)
 		c.Observe(o)
 		c.CapAt(1000)
 		if i >= calls/2 {
@@ -64,7 +64,7 @@ func TestControllerFindsNewCapacity(t *testing.T) {
 func TestControllerRisesOnlyWhileOthersWait(t *testing.T) {
 	c := New(1)
 	for range 100 {
-		c.Observe(Outcome{StartLoad: 1, EndLoad: 1, Took: usual})
+		c.Observe(Outcome{Start: c.Begin(1), Running: 1, Took: usual})
 	}
 	within(t, "limit", c.limit, 1, 1)
 }
@@ -83,28 +83,36 @@ func TestControllerDoesNotTakeASlowRiseOfRefusalsForChance(t *testing.T) {
 	within(t, "refused", refused, 0, 0.15)
 }
 
+// beginAll starts that many calls at once.
+func beginAll(c *Controller, calls int) (starts []Start) {
+	for range calls {
+		starts = append(starts, c.Begin(float64(calls)))
+	}
+	return starts
+}
+
 func TestRefusalsAtOneLoadTakeAQuarterOffAtMost(t *testing.T) {
 	c := New(100)
-	for range 100 {
-		c.Observe(Outcome{StartLoad: 100, EndLoad: 100, Overloaded: true})
+	for _, s := range beginAll(&c, 100) {
+		c.Observe(Outcome{Start: s, Running: 100, Overloaded: true})
 	}
 	within(t, "limit", c.limit, 75, 75)
 }
 
 func TestRefusalCountsAtTheLoadOfItsStart(t *testing.T) {
 	c := New(100)
-	for running := 100.0; running > 0; running-- { // the load drains as they end
-		c.Observe(Outcome{StartLoad: 100, EndLoad: running, Overloaded: true})
+	for i, s := range beginAll(&c, 100) { // the load drains as they end
+		c.Observe(Outcome{Start: s, Running: float64(100 - i), Overloaded: true})
 	}
 	within(t, "limit", c.limit, 75, 75)
 }
 
 func TestRefusalsAtOneLoadSlowTheRiseOnce(t *testing.T) {
 	c := New(100)
-	for range 100 {
-		c.Observe(Outcome{StartLoad: 100, EndLoad: 100, Overloaded: true})
+	for _, s := range beginAll(&c, 100) {
+		c.Observe(Outcome{Start: s, Running: 100, Overloaded: true})
 	}
-	within(t, "gain", c.gain, maxGain*gainAfterCut, maxGain*gainAfterCut)
+	within(t, "gain", c.gain, maxGain*gainAfterRefusal*gainAfterRefusal, maxGain*gainAfterRefusal)
 }
 
 func TestControllerSettlesFarBelowALimitOfOne(t *testing.T) {
@@ -149,7 +157,7 @@ func TestGapsAreNoShorterThanATimerKeeps(t *testing.T) {
 	c := New(1)
 	feed(&c, 3000, refusesAbove(200))
 	feed(&c, 25, down)
-	within(t, "calls to spread", float64(c.spreadFor), 1, math.Inf(1))
+	within(t, "calls to spread", c.spreadFor, 1, math.Inf(1))
 	within(t, "gap", c.Gap().Seconds(), 0, 0)
 }
 
@@ -193,9 +201,14 @@ func TestControllerIgnoresCacheHits(t *testing.T) {
 func TestSlowCallsCountAtTheLoadThatTheyMet(t *testing.T) {
 	c := New(200)
 	for load := 10.0; load < 200; load++ {
-		c.Observe(Outcome{StartLoad: 10, EndLoad: load, Took: time.Duration(load) * usual, OthersWait: true})
+		c.Observe(Outcome{Start: c.Begin(10), Running: load, Took: time.Duration(load) * usual, OthersWait: true})
 	}
 	within(t, "limit", c.limit, 1, 50)
+}
+
+func rises(t trend, least float64) bool {
+	slope, stdErr := t.slope()
+	return slope > max(least, 2*stdErr)
 }
 
 func TestTrendRisesOnlyForAClearSlope(t *testing.T) {
@@ -216,7 +229,7 @@ func TestTrendRisesOnlyForAClearSlope(t *testing.T) {
 			x, sign := float64(i%2), float64(i/2%2*2-1)
 			line.add(x, c.slope*x+sign*c.noise, 1000)
 		}
-		if got := line.rises(0.5); got != c.want {
+		if got := rises(line, 0.5); got != c.want {
 			t.Errorf("%s: rises = %v", c.name, got)
 		}
 	}
@@ -230,7 +243,7 @@ func TestTrendFindsNoSlopeInRounding(t *testing.T) {
 			line.add(x, 0, 1000)
 		}
 		for i := range 1000 {
-			if line.add(x, 2, 1000); line.rises(0.5) {
+			if line.add(x, 2, 1000); rises(line, 0.5) {
 				t.Fatalf("x = %v: rises after %d higher points", x, i+1)
 			}
 		}
@@ -242,11 +255,11 @@ func TestControllerStaysInBoundsOnAnyInput(t *testing.T) {
 		rng := rand.New(rand.NewPCG(seed, 0))
 		c, refusals := New(1), rng.Float64()
 		load := func() float64 {
-			return c.Load([]float64{1, max(math.Floor(c.limit), 1), 1 + 50*rng.Float64(), 1e18}[rng.IntN(4)])
+			return []float64{1, max(math.Floor(c.limit), 1), 1 + 50*rng.Float64(), 1e18}[rng.IntN(4)]
 		}
 		for range 2000 {
 			c.Observe(Outcome{
-				StartLoad: load(), EndLoad: load(),
+				Start: c.Begin(load()), Running: load(),
 				Took:       []time.Duration{0, 1, usual, math.MaxInt64}[rng.IntN(4)],
 				Overloaded: rng.Float64() < refusals,
 				OthersWait: rng.IntN(2) == 0,

@@ -1,0 +1,58 @@
+package adaptive
+
+import "math"
+
+const (
+	refusalErrors = 1.3 // standard errors that are taken off the slope, since it may be chance
+
+	// A rising trend is blamed on the loads above this share of its mean load. It is
+	// below 1, or a limit that is too high would stay there.
+	safeForRefusals = 0.87
+
+	maxByChance = 0.6 // the share of refusals above which some blame falls on any load
+
+	outageShare = 0.8 // is refused in an outage,
+	outageCalls = 9   // of about this many starts in a row
+)
+
+// refusals says how far the load is to blame for a refusal: as far as refusals rise with
+// the load. Those that come by chance are the same at any load, so they get no blame.
+// An outage is the same at any load too, and is known by nearly all calls being refused.
+//
+// Calls count in the order of their starts, and as admitted until they are refused.
+// Refusals end sooner than successes, so in the order of their ends they would seem to
+// come with every rise of the limit.
+type refusals struct {
+	trend  trend   // 1 for a refusal and 0 for any other start, against the log of the load
+	last   float64 // the highest number of a refused call
+	recent float64 // the share refused of the calls that started just before that one
+}
+
+func (r *refusals) begin(s Start, memory float64) {
+	if s.inTrend {
+		r.trend.add(s.x, 0, memory)
+	}
+}
+
+// add notes a refusal. Its start has that weight left in the trend.
+func (r *refusals) add(s Start, weight float64) {
+	keep := 1 - 1.0/outageCalls
+	last := max(r.last, s.number)
+	r.recent = r.recent*math.Pow(keep, last-r.last) + (1-keep)*math.Pow(keep, last-s.number)
+	r.last = last
+	if s.inTrend {
+		r.trend.setToOne(s.x, weight)
+	}
+}
+
+func (r *refusals) isOutage() bool { return r.recent > outageShare }
+
+// blame returns how far the load explains the refusal of s, from 0 to 1.
+func (r *refusals) blame(s Start) float64 {
+	share := r.trend.meanY
+	blame := (share - maxByChance) / (1 - maxByChance)
+	if slope, stdErr := r.trend.slope(); math.Exp(s.x-r.trend.meanX) > safeForRefusals {
+		blame = max(blame, (slope-refusalErrors*stdErr)/(share*(1.01-share)))
+	}
+	return min(max(blame, 0), 1)
+}

@@ -1,0 +1,197 @@
+package queue_test
+
+import (
+	"context"
+	"math"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/batch/batch"
+	tk "github.com/batch/batch/internal/testkit"
+	"github.com/batch/batch/queue"
+)
+
+// A tally counts the attempts that have ended.
+type tally struct{ successes, refusals atomic.Int64 }
+
+// keepBusy has 100 callers call fn through q, with retries, until stop is called.
+func keepBusy(t *testing.T, q *queue.Queue, fn work) (ended *tally, stop func()) {
+	ended, q = new(tally), q.WithRetry(batch.Backoff(math.MaxInt, 10*time.Millisecond, time.Second))
+	ctx, cancel := context.WithCancel(t.Context())
+	attempt := func(ctx context.Context) error {
+		err := fn(ctx)
+		if err == nil {
+			ended.successes.Add(1)
+		} else {
+			ended.refusals.Add(1)
+		}
+		return err
+	}
+	var callers sync.WaitGroup
+	for range 100 {
+		callers.Go(func() {
+			for ctx.Err() == nil {
+				q.Do(ctx, attempt)
+			}
+		})
+	}
+	return ended, func() { cancel(); callers.Wait() }
+}
+
+// during returns the successes of the time to come, and the share of its attempts that are refused.
+func (c *tally) during(d time.Duration) (successes int64, refused float64) {
+	successes, refusals := -c.successes.Load(), -c.refusals.Load()
+	time.Sleep(d)
+	successes, refusals = successes+c.successes.Load(), refusals+c.refusals.Load()
+	return successes, float64(refusals) / float64(successes+refusals)
+}
+
+// refusingIf returns work that takes that long, unless it is refused. One call at a time asks refuse.
+func refusingIf(latency time.Duration, refuse func() bool) work {
+	var mu sync.Mutex
+	return func(context.Context) error {
+		mu.Lock()
+		refused := refuse()
+		if mu.Unlock(); refused {
+			time.Sleep(time.Millisecond)
+			return errBusy
+		}
+		time.Sleep(latency)
+		return nil
+	}
+}
+
+func TestLongCallDoesNotKeepTheLimitDownAfterAnOutage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := queue.New(50).WithAdaptiveLimit(isBusy)
+		var down atomic.Bool
+		ended, stop := keepBusy(t, q, refusingIf(100*time.Millisecond, down.Load))
+		time.Sleep(5 * time.Second)
+		long := submit(t.Context(), q, sleep(time.Hour))
+		time.Sleep(time.Second)
+		down.Store(true)
+		time.Sleep(2 * time.Second)
+		down.Store(false)
+		successes, _ := ended.during(10 * time.Second)
+		t.Log("FIG", successes)
+		tk.AtLeast(t, "successes, of the 4,900 that there is room for", successes, 3500)
+		stop()
+		long.Wait(t.Context())
+	})
+}
+
+func TestWithoutOutcomesOneMoreCallStartsAfterEverLongerWaits(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := queue.New(4).WithAdaptiveLimit(isBusy)
+		for range 5 {
+			submit(t.Context(), q, sleep(time.Hour))
+		}
+		var running []int
+		for time.Sleep(time.Second); len(running) < 9; time.Sleep(2 * time.Second) {
+			running = append(running, q.Stats().Running)
+		}
+		tk.EqualSlices(t, "running, every two seconds", running, []int{1, 2, 2, 3, 3, 3, 3, 4, 4})
+		time.Sleep(time.Minute)
+		tk.Equal(t, "stats at the ceiling", q.Stats(), queue.Stats{Limit: 4, Running: 4, Waiting: 1})
+		tk.Is(t, q.Wait(t.Context()), nil)
+	})
+}
+
+func TestStallMakesRoomForAHeavyCallOfAKey(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := queue.New(1000)
+		key := queue.PerKey[int](q.WithAdaptiveLimit(isBusy), 1000)
+		submit(t.Context(), key(0), sleep(time.Hour))
+		start := time.Now()
+		tk.Is(t, key(1).WithWeight(500).Do(t.Context(), nothing), nil)
+		tk.Equal(t, "wait", time.Since(start), 2*time.Second)
+		tk.Is(t, q.Wait(t.Context()), nil)
+	})
+}
+
+func TestPauseIsNoStall(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := queue.New(50).WithAdaptiveLimit(isBusy)
+		submit(t.Context(), q, sleep(time.Hour))
+		submit(t.Context(), q, nothing)
+		resume := q.Pause()
+		time.Sleep(time.Minute)
+		limitWithin(t, q, 1, 1)
+		resume()
+		tk.Is(t, q.Wait(t.Context()), nil)
+	})
+}
+
+func TestRefusalsByChanceDoNotHoldTheLimitDown(t *testing.T) {
+	for seed := range uint64(10) {
+		synctest.Test(t, func(t *testing.T) {
+			rng := rand.New(rand.NewPCG(seed, 0))
+			successesOf := func(q *queue.Queue) float64 {
+				ended, stop := keepBusy(t, q, refusingIf(100*time.Millisecond, func() bool { return rng.Float64() < 0.3 }))
+				defer stop()
+				successes, _ := ended.during(20 * time.Second)
+				return float64(successes)
+			}
+			share := successesOf(queue.New(50).WithAdaptiveLimit(isBusy)) / successesOf(queue.New(50))
+			t.Log("FIG", share)
+			tk.AtLeast(t, "share of a fixed limit's successes", share, 0.85)
+		})
+	}
+}
+
+func TestTwoCacheHitsDoNotHoldTheLimitDown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var calls atomic.Int64
+		took := timeBacklog(t, queue.New(50).WithAdaptiveLimit(isBusy), 1002, func(context.Context) error {
+			if n := time.Duration(calls.Add(1)); n <= 2 {
+				time.Sleep(2 * time.Millisecond)
+			} else {
+				time.Sleep((400 + n*n%201) * time.Millisecond)
+			}
+			return nil
+		})
+		t.Log("FIG", took)
+		tk.AtMost(t, "time for 20 rounds of about 500 ms", took, 15*time.Second)
+	})
+}
+
+func TestOneSlowSuccessOpensNoLongGaps(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := queue.New(50).WithAdaptiveLimit(isBusy)
+		var g tk.Gauge
+		fn := refusingIf(10*time.Millisecond, func() bool { return g.Now() > 3 })
+		ended, stop := keepBusy(t, q, func(ctx context.Context) error { defer g.Enter()(); return fn(ctx) })
+		defer stop()
+		time.Sleep(time.Second)
+		tk.Is(t, q.Do(t.Context(), sleep(20*time.Second)), nil)
+		successes, _ := ended.during(time.Second)
+		t.Log("FIG", successes)
+		tk.AtLeast(t, "successes, of the 300 that there is room for", successes, 240)
+	})
+}
+
+func TestTokenBucketRefusesFewAttempts(t *testing.T) {
+	for _, latency := range []time.Duration{200 * time.Microsecond, time.Millisecond, 2 * time.Millisecond, 5 * time.Millisecond, 20 * time.Millisecond, 50 * time.Millisecond, 200 * time.Millisecond} {
+		tk.Bubble(t, latency.String(), func(t *testing.T) {
+			const rate, burst = 300, 5
+			tokens, filled := float64(burst), time.Now()
+			ended, stop := keepBusy(t, queue.New(256).WithAdaptiveLimit(isBusy), refusingIf(latency, func() bool {
+				tokens, filled = min(tokens+rate*time.Since(filled).Seconds(), burst), time.Now()
+				if tokens < 1 {
+					return true
+				}
+				tokens--
+				return false
+			}))
+			defer stop()
+			successes, refused := ended.during(20 * time.Second)
+			t.Log("FIG", successes, refused)
+			tk.AtLeast(t, "successes, of the 6,000 that it allows", successes, 5100)
+			tk.AtMost(t, "share refused", refused, 0.15)
+		})
+	}
+}
