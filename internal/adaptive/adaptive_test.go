@@ -112,7 +112,7 @@ func TestRefusalsAtOneLoadSlowTheRiseOnce(t *testing.T) {
 	for _, s := range beginAll(&c, 100) {
 		c.Observe(Outcome{Start: s, Running: 100, Overloaded: true})
 	}
-	within(t, "gain", c.gain, maxGain*gainAfterRefusal*gainAfterRefusal, maxGain*gainAfterRefusal)
+	within(t, "gain", c.gain, maxGain*gainAfterCut*gainAfterCut, maxGain*gainAfterCut)
 }
 
 func TestControllerSettlesFarBelowALimitOfOne(t *testing.T) {

@@ -4,18 +4,21 @@ import "math"
 
 const (
 	// Latency that rises in proportion to the load has a slope of 1: more calls only wait longer.
-	maxLatencySlope = 0.4
-	saturatedSlope  = 0.7
+	// A slope counts if it is above the first of these, and the second in standard errors above 0.
+	maxLatencySlope = 0.5
+	latencyErrors   = 2
 
-	latencyErrors   = 1.7 // standard errors by which a slope must be above 0
-	saturatedErrors = 2.5
+	// The same, for it to put the blame for refusals on the load too.
+	saturatedSlope  = 0.75
+	saturatedErrors = 4.5
 
 	// A rising trend is blamed on the loads above this share of its mean load. It is
 	// below 1, or a limit that is too high would stay there.
-	safeForLatency = 0.93
+	safeForLatency = 0.94
 
 	farForgetting = 10  // how much sooner latency is forgotten far from its mean load
-	spentPerRound = 1.5 // a round trip of cuts leaves e to the minus this of the evidence for them
+	fewestPoints  = 5   // are remembered even then
+	spentPerRound = 2.5 // a round trip of cuts leaves e to the minus this of the evidence for them
 
 	// A backlog lasts this many round trips after a call last waited, since each rise
 	// empties a short line.
@@ -46,7 +49,7 @@ func (l *latency) endBacklog() { l.backlogFor, l.trend.n = 0, 0 }
 
 func (l *latency) add(load, seconds, memory float64) {
 	far := math.Log(load) - l.trend.meanX // a few points far away would set the slope for long
-	l.trend.add(math.Log(load), math.Log(seconds), max(memory/(1+farForgetting*far*far), 5))
+	l.trend.add(math.Log(load), math.Log(seconds), max(memory/(1+farForgetting*far*far), fewestPoints))
 }
 
 func (l *latency) meanLoad() float64 { return math.Exp(l.trend.meanX) }

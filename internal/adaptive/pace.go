@@ -8,29 +8,23 @@ import (
 // How the limit rises. The gain is what one success adds to it.
 const (
 	maxGain = 2.5   // the limit more than triples in a round trip
-	rampEnd = 25    // the limit at which that pace is halved, since an overload shows late
-	minGain = 0.015 // at the capacity, one call in 70 tries for more
+	rampEnd = 8     // the limit at which that pace is halved, since an overload shows late
+	minGain = 0.025 // at the capacity, one call in 40 tries for more
 
-	// The gain grows, so that new capacity is found: with time too, as a low limit has few successes.
-	growthPerSuccess = 0.004
-	growthPerRound   = 0.03
-	fewestPerRound   = 0.4
+	gainGrowth = 1.007 // for each success, so that new capacity is found
 )
 
 // How it falls.
 const (
 	deepestCut = 0.75 // of a refused call's load, however many such calls are refused
 
-	// The capacity is passed ever more gently.
-	gainAfterRefusal   = 0.75
-	gainAfterSlowRound = 0.7
+	gainAfterCut = 0.65 // so that the capacity is passed ever more gently
 )
 
 // How starts are timed.
 const (
-	spreadShare = 0.85 // of the even gap, so that a late start can be made up for
-	fewCalls    = 4    // spreading begins in an outage, or when refusals cut the limit below this
-	spreadCalls = 400  // successes until it is tried without, as gaps leave slots idle
+	spreadShare = 0.86 // of the even gap, so that a late start can be made up for
+	spreadCalls = 200  // successes after a refusal until the gaps end, as they leave slots idle
 
 	guessedTime = 0.01 // seconds; the usual latency until a call succeeds
 	recentCalls = 20   // over which the usual latency is averaged
@@ -47,7 +41,8 @@ const (
 
 // pace moves the limit: quickly while nothing is known, and more gently after each cut.
 // It also times the starts. A back end may refuse calls only because they start close
-// together, so after signs of that there are gaps for a while. The same gaps make a limit below 1.
+// together, so after a cut for a refusal there are gaps for a while.
+// The same gaps make a limit below 1.
 type pace struct {
 	limit    float64 // in calls; below 1, the share of the time that one call may run
 	gain     float64
@@ -110,8 +105,7 @@ func (p *pace) noteSuccess(seconds float64) {
 }
 
 func (p *pace) rise() {
-	growth := 1 + growthPerSuccess + growthPerRound/max(p.limit, fewestPerRound)
-	p.gain = min(p.gain*growth, maxGain/(1+p.limit/rampEnd))
+	p.gain = min(p.gain*gainGrowth, maxGain/(1+p.limit/rampEnd))
 	step := min(p.limit, 1) // below 1, the limit rises in proportion
 	p.limit = max(p.limit+p.gain*step, min(p.limit+maxGain*step, p.returnTo))
 }
@@ -124,23 +118,20 @@ func (p *pace) cutForRefusal(s Start, blame float64) {
 
 func (p *pace) cutForOutage(s Start, returnTo float64) {
 	p.cut(s, deepestCut*s.load, 1)
-	p.returnTo, p.spreadFor = returnTo, spreadCalls
+	p.returnTo = returnTo
 }
 
 func (p *pace) cut(s Start, to, blame float64) {
 	to = max(to, min(spreadShare*p.usualTime/maxGap.Seconds(), 1)) // where the gap is longest
 	if to < p.limit && s.load <= p.limit {                         // or else an earlier cut has dealt with that load
-		p.gain = max(p.gain*math.Pow(gainAfterRefusal, blame), minGain)
+		p.gain = max(p.gain*math.Pow(gainAfterCut, blame), minGain)
 	}
-	// A back end that refuses even a few calls at once may mind only how close together they start.
-	if p.limit = min(p.limit, to); p.limit < fewCalls {
-		p.spreadFor = spreadCalls
-	}
+	p.limit, p.spreadFor = min(p.limit, to), spreadCalls
 }
 
 func (p *pace) cutForLatency(s Start, safe float64) {
 	if s.number > p.slowedAt && safe < p.limit { // once in a round trip
-		p.gain, p.slowedAt = max(p.gain*gainAfterSlowRound, minGain), p.starts
+		p.gain, p.slowedAt = max(p.gain*gainAfterCut, minGain), p.starts
 	}
 	p.limit, p.returnTo = min(p.limit, max(safe, 1)), min(p.returnTo, safe)
 }

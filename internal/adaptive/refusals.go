@@ -3,16 +3,17 @@ package adaptive
 import "math"
 
 const (
-	refusalErrors = 1.3 // standard errors that are taken off the slope, since it may be chance
+	refusalErrors = 1.4 // standard errors that are taken off the slope, since it may be chance
+	blamePerSlope = 0.7
 
 	// A rising trend is blamed on the loads above this share of its mean load. It is
 	// below 1, or a limit that is too high would stay there.
-	safeForRefusals = 0.87
+	safeForRefusals = 0.83
 
-	maxByChance = 0.6 // the share of refusals above which some blame falls on any load
+	maxByChance = 0.55 // the share of refusals above which some blame falls on any load
 
-	outageShare = 0.8 // is refused in an outage,
-	outageCalls = 9   // of about this many starts in a row
+	outageShare = 0.85 // is refused in an outage,
+	outageCalls = 9    // of about this many starts in a row
 )
 
 // refusals says how far the load is to blame for a refusal: as far as refusals rise with
@@ -24,24 +25,23 @@ const (
 // come with every rise of the limit.
 type refusals struct {
 	trend  trend   // 1 for a refusal and 0 for any other start, against the log of the load
+	since  float64 // the trend holds the calls with a higher number than this
 	last   float64 // the highest number of a refused call
 	recent float64 // the share refused of the calls that started just before that one
 }
 
-func (r *refusals) begin(s Start, memory float64) {
-	if s.inTrend {
-		r.trend.add(s.x, 0, memory)
-	}
-}
+func (r *refusals) begin(s Start, memory float64) { r.trend.add(s.x, 0, memory) }
 
-// add notes a refusal. Its start has that weight left in the trend.
-func (r *refusals) add(s Start, weight float64) {
-	keep := 1 - 1.0/outageCalls
+// add notes the refusal of s, when that many calls have started.
+func (r *refusals) add(s Start, starts, memory float64) {
+	const keep = 1 - 1.0/outageCalls
 	last := max(r.last, s.number)
 	r.recent = r.recent*math.Pow(keep, last-r.last) + (1-keep)*math.Pow(keep, last-s.number)
 	r.last = last
-	if s.inTrend {
-		r.trend.setToOne(s.x, weight)
+	if r.isOutage() { // its refusals come at ever lower loads, which would hide a slope for long
+		r.trend, r.since = trend{}, starts
+	} else if s.number > r.since {
+		r.trend.setToOne(s.x, math.Exp((s.number-starts)/memory))
 	}
 }
 
@@ -51,8 +51,9 @@ func (r *refusals) isOutage() bool { return r.recent > outageShare }
 func (r *refusals) blame(s Start) float64 {
 	share := r.trend.meanY
 	blame := (share - maxByChance) / (1 - maxByChance)
-	if slope, stdErr := r.trend.slope(); math.Exp(s.x-r.trend.meanX) > safeForRefusals {
-		blame = max(blame, (slope-refusalErrors*stdErr)/(share*(1.01-share)))
+	if slope, stdErr := r.trend.slope(); math.Exp(s.x-r.trend.meanX) > safeForRefusals && 0 < share && share < 1 {
+		// The divisor makes it the slope of the odds of a refusal, in their logarithm.
+		blame = max(blame, blamePerSlope*(slope-refusalErrors*stdErr)/(share*(1-share)))
 	}
 	return min(max(blame, 0), 1)
 }
