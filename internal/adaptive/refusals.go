@@ -34,7 +34,7 @@ func (r *refusals) begin(s Start, memory float64) { r.trend.add(s.x, 0, memory) 
 
 // add notes the refusal of s, when that many calls have started.
 func (r *refusals) add(s Start, starts, memory float64) {
-	const keep = 1 - 1.0/outageCalls
+	keep := 1 - 1.0/outageCalls
 	last := max(r.last, s.number)
 	r.recent = r.recent*math.Pow(keep, last-r.last) + (1-keep)*math.Pow(keep, last-s.number)
 	r.last = last
