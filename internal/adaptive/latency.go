@@ -16,9 +16,7 @@ const (
 	// below 1, or a limit that is too high would stay there.
 	safeForLatency = 0.94
 
-	farForgetting = 10  // how much sooner latency is forgotten far from its mean load
-	fewestPoints  = 5   // are remembered even then
-	spentPerRound = 2.5 // a round trip of cuts leaves e to the minus this of the evidence for them
+	spentPerRound = 1.5 // a round trip of cuts leaves e to the minus this of the evidence for them
 
 	// A backlog lasts this many round trips after a call last waited, since each rise
 	// empties a short line.
@@ -48,8 +46,12 @@ func (l *latency) inBacklog(othersWait bool, limit float64) bool {
 func (l *latency) endBacklog() { l.backlogFor, l.trend.n = 0, 0 }
 
 func (l *latency) add(load, seconds, memory float64) {
-	far := math.Log(load) - l.trend.meanX // a few points far away would set the slope for long
-	l.trend.add(math.Log(load), math.Log(seconds), max(memory/(1+farForgetting*far*far), fewestPoints))
+	// The first calls to end may be cache hits, and the load is then at its lowest. They are
+	// forgotten when one call takes longer than all of them together.
+	if t := l.trend; t.n > 0 && seconds > t.n*math.Exp(t.meanY) {
+		l.trend = trend{}
+	}
+	l.trend.add(math.Log(load), math.Log(seconds), memory)
 }
 
 func (l *latency) meanLoad() float64 { return math.Exp(l.trend.meanX) }

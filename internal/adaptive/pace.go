@@ -66,7 +66,7 @@ func (p *pace) CapAt(ceiling float64) {
 // Gap returns how long after one start the next may come.
 func (p *pace) Gap() time.Duration {
 	gap := spreadShare * p.usualTime / p.limit
-	if p.spreadFor == 0 && p.limit >= 1 || gap < minTime.Seconds() {
+	if !p.spreads() || gap < minTime.Seconds() {
 		return 0
 	}
 	return duration(gap, maxGap)
@@ -87,10 +87,12 @@ func (p *pace) Stalled(calls float64) {
 	p.stalls++
 }
 
-// load returns the load of a call that runs as one of that many. While there are
-// gaps it is the limit, which sets them.
+func (p *pace) spreads() bool { return p.spreadFor > 0 || p.limit < 1 }
+
+// load returns the load of a call that runs as one of that many. While starts are
+// spread it is the limit, which sets the gaps.
 func (p *pace) load(running float64) float64 {
-	if p.limit < 1 || p.Gap() > 0 {
+	if p.spreads() {
 		return p.limit
 	}
 	return running

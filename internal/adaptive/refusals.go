@@ -3,8 +3,8 @@ package adaptive
 import "math"
 
 const (
-	refusalErrors = 1.4 // standard errors that are taken off the slope, since it may be chance
-	blamePerSlope = 0.7
+	refusalErrors = 1.5 // standard errors that are taken off the slope, since it may be chance
+	blamePerSlope = 0.8
 
 	// A rising trend is blamed on the loads above this share of its mean load. It is
 	// below 1, or a limit that is too high would stay there.
