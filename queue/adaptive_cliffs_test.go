@@ -77,7 +77,6 @@ func TestLongCallDoesNotKeepTheLimitDownAfterAnOutage(t *testing.T) {
 		time.Sleep(2 * time.Second)
 		down.Store(false)
 		successes, _ := ended.during(10 * time.Second)
-		t.Log("FIG", successes)
 		tk.AtLeast(t, "successes, of the 4,900 that there is room for", successes, 3500)
 		stop()
 		long.Wait(t.Context())
@@ -137,26 +136,26 @@ func TestRefusalsByChanceDoNotHoldTheLimitDown(t *testing.T) {
 				return float64(successes)
 			}
 			share := successesOf(queue.New(50).WithAdaptiveLimit(isBusy)) / successesOf(queue.New(50))
-			t.Log("FIG", share)
 			tk.AtLeast(t, "share of a fixed limit's successes", share, 0.85)
 		})
 	}
 }
 
-func TestTwoCacheHitsDoNotHoldTheLimitDown(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var calls atomic.Int64
-		took := timeBacklog(t, queue.New(50).WithAdaptiveLimit(isBusy), 1002, func(context.Context) error {
-			if n := time.Duration(calls.Add(1)); n <= 2 {
-				time.Sleep(2 * time.Millisecond)
-			} else {
-				time.Sleep((400 + n*n%201) * time.Millisecond)
-			}
-			return nil
+func TestFirstCacheHitsDoNotHoldTheLimitDown(t *testing.T) {
+	for _, hits := range []int{2, 20, 200} {
+		synctest.Test(t, func(t *testing.T) {
+			var calls atomic.Int64
+			took := timeBacklog(t, queue.New(50).WithAdaptiveLimit(isBusy), hits+1000, func(context.Context) error {
+				if n := calls.Add(1); n <= int64(hits) {
+					time.Sleep(2 * time.Millisecond)
+				} else {
+					time.Sleep(time.Duration(400+n*n%201) * time.Millisecond)
+				}
+				return nil
+			})
+			tk.AtMost(t, "time for 20 rounds of about 500 ms", took, 13*time.Second)
 		})
-		t.Log("FIG", took)
-		tk.AtMost(t, "time for 20 rounds of about 500 ms", took, 15*time.Second)
-	})
+	}
 }
 
 func TestOneSlowSuccessOpensNoLongGaps(t *testing.T) {
@@ -169,7 +168,6 @@ func TestOneSlowSuccessOpensNoLongGaps(t *testing.T) {
 		time.Sleep(time.Second)
 		tk.Is(t, q.Do(t.Context(), sleep(20*time.Second)), nil)
 		successes, _ := ended.during(time.Second)
-		t.Log("FIG", successes)
 		tk.AtLeast(t, "successes, of the 300 that there is room for", successes, 240)
 	})
 }
@@ -189,7 +187,6 @@ func TestTokenBucketRefusesFewAttempts(t *testing.T) {
 			}))
 			defer stop()
 			successes, refused := ended.during(20 * time.Second)
-			t.Log("FIG", successes, refused)
 			tk.AtLeast(t, "successes, of the 6,000 that it allows", successes, 5100)
 			tk.AtMost(t, "share refused", refused, 0.15)
 		})

@@ -13,6 +13,8 @@ import (
 	"os"
 	"path/filepath"
 	"time"
+
+	"golang.org/x/time/rate"
 )
 
 const nginxConfig = `
@@ -27,6 +29,7 @@ http {
 	keepalive_requests 1000000;
 	limit_conn_zone $binary_remote_addr zone=conns:1m;
 	limit_req_zone $binary_remote_addr zone=reqs:1m rate=400r/s;
+	split_clients $request_id $unlucky { 30%% 1; * 0; }
 	upstream app { server %s; keepalive 256; }
 	server {
 		listen %s;
@@ -48,7 +51,7 @@ func nginx(limit string, cacheHits float64) func(context.Context, *sandbox) (req
 		if err != nil {
 			return nil, err
 		}
-		config := fmt.Sprintf(nginxConfig, startApplication(b), b.address(), limit)
+		config := fmt.Sprintf(nginxConfig, startApplication(b, application), b.address(), limit)
 		return startProxy(ctx, b, config, cacheHits, path, "-p", b.dir, "-e", "stderr", "-c", "config")
 	}
 }
@@ -63,35 +66,65 @@ defaults
 	timeout server 30s
 	timeout queue 100ms
 listen app
-	server app %s maxconn 24
+	%s
+	server app %s
 	bind %s
 `
 
-func haproxy(ctx context.Context, b *sandbox) (request, error) {
-	path, err := find("haproxy", "haproxy")
-	if err != nil {
-		return nil, err
+// quota counts the requests of each second of the clock.
+const quota = `stick-table type integer size 10 expire 2s store http_req_cnt
+	http-request track-sc0 date
+	http-request deny deny_status 503 if { sc_http_req_cnt(0) gt 400 }`
+
+// haproxy stands before the application with that limit.
+func haproxy(limit string) func(context.Context, *sandbox) (request, error) {
+	return func(ctx context.Context, b *sandbox) (request, error) {
+		path, err := find("haproxy", "haproxy")
+		if err != nil {
+			return nil, err
+		}
+		config := fmt.Sprintf(haproxyConfig, limit, startApplication(b, application), b.address())
+		return startProxy(ctx, b, config, 0, path, "-db", "-f", "config")
 	}
-	return startProxy(ctx, b, fmt.Sprintf(haproxyConfig, startApplication(b), b.address()), 0, path, "-db", "-f", "config")
 }
 
-// startApplication serves any number of requests at once, in 50 ms on average, and returns its address.
-func startApplication(b *sandbox) string {
+// tokenBucket has the application itself refuse what is above its rate.
+func tokenBucket(_ context.Context, b *sandbox) (request, error) {
+	limiter, client := rate.NewLimiter(300, 5), newClient(b)
+	address := startApplication(b, func(w http.ResponseWriter, r *http.Request) {
+		if limiter.Allow() {
+			application(w, r)
+		} else {
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}
+	})
+	return func(ctx context.Context, _ int) error { return get(ctx, client, "http://"+address) }, nil
+}
+
+// application serves any number of requests at once, in 50 ms on average.
+func application(http.ResponseWriter, *http.Request) {
 	const mean, sigma = 50 * time.Millisecond, 0.3
-	app := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
-		time.Sleep(time.Duration(float64(mean) * math.Exp(sigma*rand.NormFloat64()-sigma*sigma/2)))
-	}))
+	time.Sleep(time.Duration(float64(mean) * math.Exp(sigma*rand.NormFloat64()-sigma*sigma/2)))
+}
+
+// startApplication returns the address at which handle serves.
+func startApplication(b *sandbox, handle http.HandlerFunc) string {
+	app := httptest.NewServer(handle)
 	b.onClose(app.Close)
 	return app.Listener.Addr().String()
+}
+
+func newClient(b *sandbox) *http.Client {
+	client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: guess}}
+	b.onClose(client.CloseIdleConnections)
+	return client
 }
 
 func startProxy(ctx context.Context, b *sandbox, config string, cacheHits float64, path string, args ...string) (request, error) {
 	if err := os.WriteFile(filepath.Join(b.dir, "config"), []byte(config), 0o600); err != nil {
 		return nil, err
 	}
-	client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: guess}}
-	b.onClose(client.CloseIdleConnections)
-	seed := rand.Uint64()
+	client, seed := newClient(b), rand.Uint64()
 	send := func(ctx context.Context, item int) error {
 		// The item decides, or a retry would turn a refused miss into a hit.
 		if rand.New(rand.NewPCG(seed, uint64(item))).Float64() < cacheHits {

@@ -37,21 +37,28 @@ type setup struct {
 	start   func(context.Context, *sandbox) (request, error)
 	fixed   []int // the limits around the best one; the guess is tried too
 	ceiling int
-	goal    score // the least share of the best fixed limit's rate, and the most refusals
+	goal    score   // the least share of the best fixed limit's rate, and the most refusals
+	chance  float64 // the share that is refused at any load, which is left out of the refusals
 }
 
-var usualGoal = score{rate: 0.85, refused: 0.15}
+var (
+	usualGoal  = score{rate: 0.85, refused: 0.15}
+	strictGoal = score{rate: 0.85, refused: 0.2} // for a server that gives no warning
+)
 
 var setups = []setup{
-	{"nginx, `limit_conn` 24", nginx("limit_conn conns 24;", 0), []int{24, 28, 48}, guess, usualGoal},
-	{"nginx, `limit_req` 400/s", nginx("limit_req zone=reqs;", 0), []int{16, 32, 64}, guess, score{rate: 0.7, refused: 0.4}},
-	{"nginx, the same with `burst=20 nodelay`", nginx("limit_req zone=reqs burst=20 nodelay;", 0), []int{20, 24, 48}, guess, usualGoal},
-	{"nginx, the same with `burst=100`", nginx("limit_req zone=reqs burst=100;", 0), []int{24, 48, 96}, guess, usualGoal},
-	{"nginx, 35% cache hits, ceiling 32", nginx("", 0.35), []int{32}, 32, usualGoal},
-	{"nginx, 35% cache hits, `limit_conn` 24", nginx("limit_conn conns 24;", 0.35), []int{24, 28, 48}, guess, usualGoal},
-	{"HAProxy, `maxconn` 24, `timeout queue` 100 ms", haproxy, []int{24, 32, 48}, guess, usualGoal},
-	{"PostgreSQL, a role with 12 connections", connectionLimit, []int{12, 14, 24}, guess, usualGoal},
-	{"PostgreSQL, 4 hot rows", hotRows, []int{16, 32, 64}, guess, usualGoal},
+	{"nginx, `limit_conn` 24", nginx("limit_conn conns 24;", 0), []int{24, 28, 48}, guess, usualGoal, 0},
+	{"nginx, `limit_req` 400/s", nginx("limit_req zone=reqs;", 0), []int{16, 32, 64}, guess, strictGoal, 0},
+	{"nginx, the same with `burst=20 nodelay`", nginx("limit_req zone=reqs burst=20 nodelay;", 0), []int{20, 24, 48}, guess, usualGoal, 0},
+	{"nginx, the same with `burst=100`", nginx("limit_req zone=reqs burst=100;", 0), []int{24, 48, 96}, guess, usualGoal, 0},
+	{"nginx, 35% cache hits, ceiling 32", nginx("", 0.35), []int{32}, 32, usualGoal, 0},
+	{"nginx, 35% cache hits, `limit_conn` 24", nginx("limit_conn conns 24;", 0.35), []int{24, 28, 48}, guess, usualGoal, 0},
+	{"nginx, 30% refused by chance, ceiling 50", nginx("if ($unlucky) { return 503; }", 0), []int{50}, 50, usualGoal, 0.3},
+	{"HAProxy, `maxconn` 24, `timeout queue` 100 ms", haproxy("default-server maxconn 24"), []int{24, 32, 48}, guess, usualGoal, 0},
+	{"HAProxy, a quota of 400 for each second", haproxy(quota), []int{20, 24, 48}, guess, strictGoal, 0},
+	{"net/http behind `rate.NewLimiter(300, 5)`", tokenBucket, []int{16, 24, 48}, guess, usualGoal, 0},
+	{"PostgreSQL, a role with 12 connections", connectionLimit, []int{12, 14, 24}, guess, usualGoal, 0},
+	{"PostgreSQL, 4 hot rows", hotRows, []int{16, 32, 64}, guess, usualGoal, 0},
 }
 
 func main() {
@@ -66,8 +73,8 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 
-	fmt.Println("| Server | Best fixed limit | Adaptive | Its mean limit | Fixed", guess, "| Goal |")
-	fmt.Println("|---|---|---|---|---|---|")
+	fmt.Println("| Server | Best fixed limit | Its successes a second | Adaptive: share of that | Refused | Fixed", guess, "| Refused | Goal |")
+	fmt.Println("|---|---|---|---|---|---|---|---|")
 	var failures error
 	for _, s := range chosen {
 		if err := s.compare(ctx); err != nil && ctx.Err() == nil {
@@ -104,6 +111,7 @@ func (s setup) compare(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		got.refused = max(got.refused-s.chance, 0) / (1 - s.chance)
 		if scores = append(scores, got); *verbose {
 			log.Printf("%s: limit %.0f, %.0f/s, %.0f%% refused", s.name, got.limit, got.rate, 100*got.refused)
 		}
@@ -123,7 +131,7 @@ func (s setup) compare(ctx context.Context) error {
 	if !(ours.rate/best.rate >= s.goal.rate && ours.refused <= s.goal.refused) {
 		verdict = "**missed**"
 	}
-	fmt.Printf("| %s | %.0f: %.0f/s, %.0f%% | **%s** | %.0f | %s | %s: %s |\n", s.name, best.limit, best.rate, 100*best.refused,
-		ours.over(best.rate), ours.limit, guessed.over(best.rate), s.goal.over(1), verdict)
+	fmt.Printf("| %s | %.0f | %.0f | **%.2f** | %.0f%% | %.2f | %.0f%% | %s |\n", s.name, best.limit, best.rate,
+		ours.rate/best.rate, 100*ours.refused, guessed.rate/best.rate, 100*guessed.refused, verdict)
 	return nil
 }

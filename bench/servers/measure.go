@@ -5,7 +5,6 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync/atomic"
 	"time"
 
@@ -30,10 +29,6 @@ const (
 // A score holds successes per second, the share of attempts that were refused, and the
 // mean of the limit in force.
 type score struct{ rate, refused, limit float64 }
-
-func (s score) over(rate float64) string {
-	return fmt.Sprintf("%.2f, %.0f%%", s.rate/rate, 100*s.refused)
-}
 
 // measure sends requests through q for that long, and counts the answers that come in time.
 func measure(ctx context.Context, q *queue.Queue, send request, length time.Duration) (score, error) {

@@ -47,8 +47,8 @@ func (l *latency) endBacklog() { l.backlogFor, l.trend.n = 0, 0 }
 
 func (l *latency) add(load, seconds, memory float64) {
 	// The first calls to end may be cache hits, and the load is then at its lowest. They are
-	// forgotten when one call takes longer than all of them together.
-	if t := l.trend; t.n > 0 && seconds > t.n*math.Exp(t.meanY) {
+	// forgotten when one call takes longer than all of them together, and a few more.
+	if t := l.trend; t.n > 0 && seconds > (t.n+maxOutlier)*math.Exp(t.meanY) {
 		l.trend = trend{}
 	}
 	l.trend.add(math.Log(load), math.Log(seconds), memory)
