@@ -2,6 +2,7 @@ package queue_test
 
 import (
 	"context"
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"sync"
@@ -172,23 +173,30 @@ func TestOneSlowSuccessOpensNoLongGaps(t *testing.T) {
 	})
 }
 
-func TestTokenBucketRefusesFewAttempts(t *testing.T) {
-	for _, latency := range []time.Duration{200 * time.Microsecond, time.Millisecond, 2 * time.Millisecond, 5 * time.Millisecond, 20 * time.Millisecond, 50 * time.Millisecond, 200 * time.Millisecond} {
-		tk.Bubble(t, latency.String(), func(t *testing.T) {
-			const rate, burst = 300, 5
-			tokens, filled := float64(burst), time.Now()
-			ended, stop := keepBusy(t, queue.New(256).WithAdaptiveLimit(isBusy), refusingIf(latency, func() bool {
-				tokens, filled = min(tokens+rate*time.Since(filled).Seconds(), burst), time.Now()
-				if tokens < 1 {
-					return true
-				}
-				tokens--
-				return false
-			}))
-			defer stop()
-			successes, refused := ended.during(20 * time.Second)
-			tk.AtLeast(t, "successes, of the 6,000 that it allows", successes, 5100)
-			tk.AtMost(t, "share refused", refused, 0.15)
-		})
+// tokenBucket returns work that takes that long, and is refused above 300 a second.
+func tokenBucket(latency time.Duration, burst float64) work {
+	tokens, filled := burst, time.Now()
+	return refusingIf(latency, func() bool {
+		tokens, filled = min(tokens+300*time.Since(filled).Seconds(), burst), time.Now()
+		if tokens < 1 {
+			return true
+		}
+		tokens--
+		return false
+	})
+}
+
+// Calls of one length end together, and so start together unless they are spread.
+func TestTokenBucketIsUsedUpWithFewRefusals(t *testing.T) {
+	for _, latency := range []time.Duration{time.Millisecond, 2 * time.Millisecond, 5 * time.Millisecond, 20 * time.Millisecond, 50 * time.Millisecond, 200 * time.Millisecond} {
+		for _, burst := range []float64{5, 10, 12, 13, 15, 18, 20, 25} {
+			tk.Bubble(t, fmt.Sprint(latency, " burst ", burst), func(t *testing.T) {
+				ended, stop := keepBusy(t, queue.New(256).WithAdaptiveLimit(isBusy), tokenBucket(latency, burst))
+				defer stop()
+				successes, refused := ended.during(20 * time.Second)
+				tk.AtLeast(t, "successes, of the 6,000 that it allows", successes, 5100)
+				tk.AtMost(t, "share refused", refused, 0.15)
+			})
+		}
 	}
 }

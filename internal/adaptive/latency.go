@@ -14,7 +14,7 @@ const (
 
 	// A rising trend is blamed on the loads above this share of its mean load. It is
 	// below 1, or a limit that is too high would stay there.
-	safeForLatency = 0.94
+	safeForLatency = 0.92
 
 	spentPerRound = 1.5 // a round trip of cuts leaves e to the minus this of the evidence for them
 
@@ -46,10 +46,10 @@ func (l *latency) inBacklog(othersWait bool, limit float64) bool {
 func (l *latency) endBacklog() { l.backlogFor, l.trend.n = 0, 0 }
 
 func (l *latency) add(load, seconds, memory float64) {
-	// The first calls to end may be cache hits, and the load is then at its lowest. They are
-	// forgotten when one call takes longer than all of them together, and a few more.
-	if t := l.trend; t.n > 0 && seconds > (t.n+maxOutlier)*math.Exp(t.meanY) {
-		l.trend = trend{}
+	// A sudden jump is a call of another kind, such as the first after some cache hits.
+	// In one series with those, it would make any rise of the limit look guilty.
+	if l.trend.isFarAbove(math.Log(seconds)) {
+		l.trend.n = 0
 	}
 	l.trend.add(math.Log(load), math.Log(seconds), memory)
 }
