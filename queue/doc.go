@@ -77,36 +77,28 @@
 //
 // The limit of [Queue.WithAdaptiveLimit] starts at one call more than are running, and
 // rises while calls succeed and others wait. It falls when overloads or latency rise
-// with it, or when about a third of the calls are overloads. It can also leave gaps
-// between starts: to go slower than a limit of 1, and for a back end that refuses calls
-// which come close together. How it steers may change between releases.
+// with it, and when most calls are overloads. Trouble that is the same at any load, such
+// as refusals by chance or calls of unlike lengths, does not hold it down. If no call ends
+// for long, it lets one more in. It can also leave gaps between starts: to go slower than
+// a limit of 1, and for a back end that refuses calls which come close together. How it
+// steers may change between releases.
 //
 // Other errors, panics and calls through other views teach it nothing, though those
-// calls keep to the limit. After an outage, only successes end the gaps. A backoff
-// counts against the ceiling alone. A key forgets its limit after about a minute
-// without calls.
+// calls keep to the limit. A backoff counts against the ceiling alone. A key forgets its
+// limit after about a minute without calls.
 //
-// What it is bad at:
+// Where something else is better:
 //
-//   - Refusals that are costly or get you banned. A few calls in a hundred are refused,
-//     and up to a quarter under a quota, a rate limit with no burst, or a falling capacity.
-//     If you know the number, use a fixed limit, [Queue.WithSpacing] or [batch.WithRateLimit].
-//   - Runs of a few dozen round trips, much of which go by while it rises. Batches of
-//     a few dozen calls are also too short for it to see that they slow each other down.
-//   - A deadline that covers the wait in line. An error of a call whose own context has
-//     ended teaches nothing, so such a timeout hides the overload. Put it inside the slot.
-//   - Rates under one call a second, or a long Retry-After: its gaps stop at a second.
-//     Use [Queue.Pause].
-//   - Trouble that stays the same while the limit moves, or that begins once the limit
-//     rests at its ceiling. Slower calls, and up to a quarter refused, then pass for chance.
-//   - Calls that get much longer just as the limit rises, with no idle moment between. They
-//     pass for an overload, and hold it low for about a thousand calls.
-//   - Chance refusals from a back end that also slows under load. They hold it below the capacity.
-//   - Very long calls among short ones. If an overload takes the limit down to the number
-//     of long ones that run, nothing starts until one ends. Give them a queue of their own.
-//   - Calls that wait for others of the same queue: at a low limit they deadlock at once.
-//   - Very unlike weights. That of the first call sets its scale, which then moves slowly.
-//   - Other processes. It knows only what its own sees, and gets no fair share.
+//   - You know the number, or refusals are costly or get you banned. It finds the limit by
+//     passing it, so some calls in a hundred are refused, and far more under a quota or when
+//     several processes share the back end. Use a fixed limit, [Queue.WithSpacing] or
+//     [batch.WithRateLimit].
+//   - The job is a few dozen round trips long, many of which go by while it rises. Use a
+//     fixed limit, or keep the queue from one job to the next.
+//   - The back end allows less than a call a second, or sends a long Retry-After. The gaps
+//     stop at a second, so use [Queue.Pause].
+//   - A deadline covers the wait in line. An error of a call whose own context has ended
+//     teaches nothing, so such a timeout hides the overload. Put it inside the slot.
 //
 // # Deadlock
 //

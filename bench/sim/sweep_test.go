@@ -12,7 +12,7 @@ import (
 
 var (
 	report = flag.Bool("report", false, "run the peers too, print the tables, and draw the chart")
-	seed   = flag.Uint64("seed", 1000, "the first seed")
+	seed   = flag.Uint64("seed", 0, "the first seed; those below 2,800 were used for tuning")
 	count  = flag.Int("backends", 140, "how many back ends the sweep draws")
 )
 
@@ -29,12 +29,13 @@ type summary struct {
 	belowHalf            float64 // the part of the runs with a share below 0.5
 	refused              float64 // the mean
 	muchRefused          float64 // the part of the runs with over 40% refused
-	crowding             float64 // the mean, of the back ends that queue
+	crowding             float64 // the median, of the back ends that queue
+	meanCrowding         float64
 }
 
 func summarise(results []result) (s summary) {
-	var shares []float64
-	runs, queueing := float64(len(results)), 0.0
+	var shares, crowds []float64
+	runs := float64(len(results))
 	for _, r := range results {
 		shares = append(shares, r.share)
 		s.refused += r.refused / runs
@@ -45,9 +46,12 @@ func summarise(results []result) (s summary) {
 			s.muchRefused += 1 / runs
 		}
 		if r.overload == queues {
-			queueing++
-			s.crowding += (r.crowding - s.crowding) / queueing
+			crowds = append(crowds, r.crowding)
+			s.meanCrowding += (r.crowding - s.meanCrowding) / float64(len(crowds))
 		}
+	}
+	if slices.Sort(crowds); len(crowds) > 0 {
+		s.crowding = crowds[len(crowds)/2]
 	}
 	slices.Sort(shares)
 	s.median, s.tenth, s.worst = shares[len(shares)/2], shares[len(shares)/10], shares[0]
@@ -57,7 +61,7 @@ func summarise(results []result) (s summary) {
 func (s summary) print(name string) {
 	percent := func(share float64) string { return fmt.Sprintf("%.1f%%", 100*share) }
 	printRow(name, fmt.Sprintf("%.2f", s.median), fmt.Sprintf("%.2f", s.tenth), fmt.Sprintf("%.2f", s.worst),
-		percent(s.belowHalf), percent(s.refused), percent(s.muchRefused), fmt.Sprintf("%.1f", s.crowding))
+		percent(s.belowHalf), percent(s.refused), percent(s.muchRefused), fmt.Sprintf("%.1f", s.crowding), fmt.Sprintf("%.1f", s.meanCrowding))
 }
 
 func printRow(cells ...string) { fmt.Println("|", strings.Join(cells, " | "), "|") }
@@ -95,10 +99,15 @@ func TestSweep(t *testing.T) {
 		contenders = append(contenders, peers...)
 	}
 	results := sweep(t, contenders)
+	printRow("", "median", "10th percentile", "worst", "below half", "refused", "over 40% refused", "median crowding", "mean crowding")
 	for i, c := range contenders {
 		summarise(results[i]).print(c.name)
 	}
 	for o := range overloads {
 		summarise(slices.DeleteFunc(slices.Clone(results[0]), func(r result) bool { return r.overload != o })).print(o.String())
+	}
+	// These bounds are not the goals. They catch a change for the worse, and leave room for the luck of 140 back ends.
+	if s := summarise(results[0]); s.median < 0.88 || s.tenth < 0.53 || s.belowHalf > 0.08 || s.refused > 0.12 || s.muchRefused > 0.12 || s.crowding > 3.5 {
+		t.Errorf("the adaptive limit has got worse: %+v", s)
 	}
 }

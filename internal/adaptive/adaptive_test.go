@@ -146,7 +146,7 @@ func TestControllerBacksOffInAnOutageAndComesBack(t *testing.T) {
 func TestGapsAreNoShorterThanATimerKeeps(t *testing.T) {
 	c := New(1)
 	feed(&c, 3000, refusesAbove(200))
-	feed(&c, 12, down)
+	feed(&c, 17, down)
 	within(t, "calls to spread", c.spreadFor, 1, math.Inf(1))
 	within(t, "gap", c.Gap().Seconds(), 0, 0)
 }

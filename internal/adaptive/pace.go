@@ -23,9 +23,9 @@ const (
 
 // How starts are timed.
 const (
-	spreadShare = 0.86 // of the even gap, so that a late start can be made up for
-	fewCalls    = 12   // spreading begins in an outage, or when refusals cut the limit below this
-	spreadCalls = 400  // successes until it is tried without, as gaps leave slots idle
+	spreadShare = 0.86   // of the even gap, so that a late start can be made up for
+	cheapGap    = 0.0025 // seconds; a cut begins no shorter gaps, since late timers would waste much of the time
+	spreadCalls = 200    // successes until it is tried without, as gaps leave slots idle
 
 	guessedTime = 0.01 // seconds; the usual latency until a call succeeds
 	recentCalls = 20   // over which the usual latency is averaged
@@ -42,7 +42,8 @@ const (
 
 // pace moves the limit: quickly while nothing is known, and more gently after each cut.
 // It also times the starts. A back end may refuse calls only because they start close
-// together, so after signs of that there are gaps for a while. The same gaps make a limit below 1.
+// together, so after a cut for a refusal there are gaps for a while.
+// The same gaps make a limit below 1.
 type pace struct {
 	limit    float64 // in calls; below 1, the share of the time that one call may run
 	gain     float64
@@ -128,8 +129,7 @@ func (p *pace) cut(s Start, to, blame float64) {
 	if to < p.limit && s.load <= p.limit {                         // or else an earlier cut has dealt with that load
 		p.gain = max(p.gain*math.Pow(gainAfterCut, blame), minGain)
 	}
-	// A back end that refuses even a few calls at once may mind only how close together they start.
-	if p.limit = min(p.limit, to); p.limit < fewCalls {
+	if p.limit = min(p.limit, to); p.usualTime/p.limit > cheapGap {
 		p.spreadFor = spreadCalls
 	}
 }
