@@ -68,6 +68,17 @@ func (l *lane) admits(priority, weight int) bool {
 	return head == nil || head.priority < priority
 }
 
+// take counts the slots of a call that starts, and giveBack undoes that.
+func (l *lane) take(weight int) {
+	l.running.add(weight)
+	l.taken.add(weight)
+}
+
+func (l *lane) giveBack(weight int) {
+	l.running.subtract(weight)
+	l.taken.subtract(weight)
+}
+
 func (l *lane) isIdle() bool { return l.waiting == 0 && l.running.value() == 0 }
 
 // addWaiting counts n more waiting calls in l and the lanes above.
