@@ -17,6 +17,7 @@ import (
 // A service that answers 503 rather than let requests pile up, and at shutdown finishes
 // those that it has accepted. Its work is retried once, so it must be safe to repeat. All
 // clients share one line, so one that floods it gets the others refused: PerKey parts them.
+// A panic frees its slot and goes on to net/http, which logs it and drops the connection.
 func Example_service() {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {

@@ -16,8 +16,9 @@ import (
 )
 
 // A list of URLs, 32 at a time and 4 to one host, with retries. A host that is down
-// holds up no other. It leaves out Retry-After, and a redirect counts against the host
-// in the list, not its target's: the crawler handles both. The bodies stay in memory.
+// holds no slot between attempts, and one that hangs at most 4, until the timeout. It leaves
+// out Retry-After, and a redirect counts against the host in the list, not its target's: the
+// crawler handles both. The bodies stay in memory.
 func Example_urlList() {
 	site := http.NewServeMux()
 	site.HandleFunc("/docs/{name}", func(w http.ResponseWriter, r *http.Request) { io.WriteString(w, r.PathValue("name")) })

@@ -59,6 +59,7 @@ type row struct {
 // importCSV imports the rows of file that come after checkpoint, and returns nil only if
 // it got to the end. write stores a group, and returns the number of its last row. save
 // keeps the checkpoint for the next run. At shutdown, the rows in hand are still written.
+// That waits for a read under way, so open a network stream with the context of the shutdown.
 func importCSV(shutdown context.Context, file io.Reader, checkpoint int,
 	write func(context.Context, []row) (last int, _ error), save func(checkpoint int) error) error {
 	const writers = 4

@@ -14,7 +14,8 @@ import (
 
 // A log consumer. The events of one account are applied in order, and different accounts
 // side by side. A poison event, or one that panics, is set aside. Any other error is taken
-// for an outage and retried without end, so apply should log it.
+// for an outage and retried without end. That holds up the commits, and soon every account,
+// so apply should log it.
 func Example_logConsumer() {
 	events := []event{{0, "a", 50}, {1, "b", 20}, {2, "a", 0}, {3, "a", -30}}
 	books := &memoryBooks{balances: map[string]int{}, booked: map[int]bool{}}
