@@ -200,3 +200,24 @@ func TestTokenBucketIsUsedUpWithFewRefusals(t *testing.T) {
 		}
 	}
 }
+
+func TestLongCallDoesNotShutOutCallsThatCannotWait(t *testing.T) {
+	for name, maxWaiting := range map[string]int{"no line": 0, "short deadlines": 10} {
+		tk.Bubble(t, name, func(t *testing.T) {
+			q := queue.New(50).WithAdaptiveLimit(isBusy).WithMaxWaiting(maxWaiting)
+			submit(t.Context(), q, sleep(time.Hour))
+			successes := 0
+			for range 10 {
+				ctx, cancel := context.WithTimeout(t.Context(), 600*time.Millisecond)
+				if q.Do(ctx, nothing) == nil {
+					successes++
+				}
+				<-ctx.Done()
+				cancel()
+				time.Sleep(300 * time.Millisecond)
+			}
+			tk.AtLeast(t, "successes, of the 7 calls after the first two seconds", successes, 7)
+			tk.Is(t, q.Wait(t.Context()), nil)
+		})
+	}
+}
