@@ -221,3 +221,14 @@ func TestLongCallDoesNotShutOutCallsThatCannotWait(t *testing.T) {
 		})
 	}
 }
+
+func TestOutageBeforeTheFirstSuccessDoesNotSlowTheRise(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		back := time.Now().Add(2 * time.Second)
+		ended, stop := keepBusy(t, queue.New(50).WithAdaptiveLimit(isBusy), refusingIf(time.Second, func() bool { return time.Now().Before(back) }))
+		defer stop()
+		time.Sleep(time.Until(back))
+		successes, _ := ended.during(20 * time.Second)
+		tk.AtLeast(t, "successes, of the 1,000 that there is room for", successes, 500)
+	})
+}

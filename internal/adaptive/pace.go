@@ -102,6 +102,9 @@ func (p *pace) load(running float64) float64 {
 func (p *pace) noteSuccess(seconds float64) {
 	if p.successes++; p.successes == 1 {
 		p.usualTime = seconds
+		if p.returnTo > 0 { // the cuts so far were for an outage, and say nothing of the capacity
+			p.gain = maxGain
+		}
 	}
 	p.usualTime += (min(seconds, maxOutlier*p.usualTime) - p.usualTime) / min(p.successes, recentCalls)
 	p.spreadFor = max(p.spreadFor-1, 0)
