@@ -200,3 +200,35 @@ func TestTokenBucketIsUsedUpWithFewRefusals(t *testing.T) {
 		}
 	}
 }
+
+func TestLongCallDoesNotShutOutCallsThatCannotWait(t *testing.T) {
+	for name, maxWaiting := range map[string]int{"no line": 0, "short deadlines": 10} {
+		tk.Bubble(t, name, func(t *testing.T) {
+			q := queue.New(50).WithAdaptiveLimit(isBusy).WithMaxWaiting(maxWaiting)
+			submit(t.Context(), q, sleep(time.Hour))
+			successes := 0
+			for range 10 {
+				ctx, cancel := context.WithTimeout(t.Context(), 600*time.Millisecond)
+				if q.Do(ctx, nothing) == nil {
+					successes++
+				}
+				<-ctx.Done()
+				cancel()
+				time.Sleep(300 * time.Millisecond)
+			}
+			tk.AtLeast(t, "successes, of the 7 calls after the first two seconds", successes, 7)
+			tk.Is(t, q.Wait(t.Context()), nil)
+		})
+	}
+}
+
+func TestOutageBeforeTheFirstSuccessDoesNotSlowTheRise(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		back := time.Now().Add(2 * time.Second)
+		ended, stop := keepBusy(t, queue.New(50).WithAdaptiveLimit(isBusy), refusingIf(time.Second, func() bool { return time.Now().Before(back) }))
+		defer stop()
+		time.Sleep(time.Until(back))
+		successes, _ := ended.during(20 * time.Second)
+		tk.AtLeast(t, "successes, of the 1,000 that there is room for", successes, 500)
+	})
+}
