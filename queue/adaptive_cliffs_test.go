@@ -222,13 +222,21 @@ func TestLongCallDoesNotShutOutCallsThatCannotWait(t *testing.T) {
 	}
 }
 
-func TestOutageBeforeTheFirstSuccessDoesNotSlowTheRise(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		back := time.Now().Add(2 * time.Second)
-		ended, stop := keepBusy(t, queue.New(50).WithAdaptiveLimit(isBusy), refusingIf(time.Second, func() bool { return time.Now().Before(back) }))
-		defer stop()
-		time.Sleep(time.Until(back))
-		successes, _ := ended.during(20 * time.Second)
-		tk.AtLeast(t, "successes, of the 1,000 that there is room for", successes, 500)
-	})
+func TestOutageBeforeAnyBacklogDoesNotSlowTheRise(t *testing.T) {
+	for _, length := range []time.Duration{100 * time.Millisecond, 2 * time.Second, 20 * time.Second} {
+		for _, before := range []int{0, 1, 30} {
+			tk.Bubble(t, fmt.Sprint(length, " after ", before, " successes"), func(t *testing.T) {
+				q := queue.New(50).WithAdaptiveLimit(isBusy)
+				for range before {
+					tk.Is(t, q.Do(t.Context(), sleep(time.Second)), nil)
+				}
+				back := time.Now().Add(length)
+				ended, stop := keepBusy(t, q, refusingIf(time.Second, func() bool { return time.Now().Before(back) }))
+				defer stop()
+				time.Sleep(time.Until(back))
+				successes, _ := ended.during(20 * time.Second)
+				tk.AtLeast(t, "successes, of the 1,000 that there is room for", successes, 500)
+			})
+		}
+	}
 }

@@ -8,15 +8,15 @@ const (
 	maxLatencySlope = 0.5
 	latencyErrors   = 2
 
-	// The same, for it to put the blame for refusals on the load too.
+	// A slope that passes these two as well is so clear that the load gets the blame for refusals too.
 	saturatedSlope  = 0.75
 	saturatedErrors = 4.5
 
 	// A rising trend is blamed on the loads above this share of its mean load. It is
 	// below 1, or a limit that is too high would stay there.
-	safeForLatency = 0.92
+	safeForLatency = 0.9
 
-	spentPerRound = 1.5 // a round trip of cuts leaves e to the minus this of the evidence for them
+	spentPerRound = 1.5 // a round trip of cuts leaves exp(-1.5), about a fifth, of the evidence for them
 
 	// A backlog lasts this many round trips after a call last waited, since each rise
 	// empties a short line.
@@ -64,8 +64,8 @@ func (l *latency) safeLoad() float64 {
 	return math.Inf(1)
 }
 
-// isSaturated says whether the back end has nothing to spare at that load. One that has to work
-// to refuse may refuse the same share at any high load, and then only this shows the cause.
+// isSaturated says whether the back end has nothing to spare at that load. If a refusal
+// costs it work, it may refuse the same share at any high load, and then only this shows the cause.
 func (l *latency) isSaturated(load float64) bool {
 	slope, stdErr := l.trend.slope()
 	return slope > max(saturatedSlope, saturatedErrors*stdErr) && load > l.meanLoad()/2

@@ -8,7 +8,7 @@ import (
 // How the limit rises. The gain is what one success adds to it.
 const (
 	maxGain = 2.5   // the limit more than triples in a round trip
-	rampEnd = 8     // the limit at which that pace is halved, since an overload shows late
+	rampEnd = 8     // the limit at which that gain is halved, since an overload shows late
 	minGain = 0.025 // at the capacity, one call in 40 tries for more
 
 	gainGrowth = 1.007 // for each success, so that new capacity is found
@@ -24,7 +24,7 @@ const (
 // How starts are timed.
 const (
 	spreadShare = 0.86   // of the even gap, so that a late start can be made up for
-	cheapGap    = 0.0025 // seconds; a cut begins no shorter gaps, since late timers would waste much of the time
+	cheapGap    = 0.0025 // seconds; below this, late timers waste so much that only an outage begins gaps
 	spreadCalls = 200    // successes until it is tried without, as gaps leave slots idle
 
 	guessedTime = 0.01 // seconds; the usual latency until a call succeeds
@@ -46,7 +46,8 @@ const (
 // The same gaps make a limit below 1.
 type pace struct {
 	limit    float64 // in calls; below 1, the share of the time that one call may run
-	gain     float64
+	gain     float64 // what one success adds to the limit
+	goodGain float64 // the gain at the last success
 	returnTo float64 // after an outage, the limit rises at full pace up to here
 
 	starts, successes float64 // so far
@@ -102,12 +103,9 @@ func (p *pace) load(running float64) float64 {
 func (p *pace) noteSuccess(seconds float64) {
 	if p.successes++; p.successes == 1 {
 		p.usualTime = seconds
-		if p.returnTo > 0 { // the cuts so far were for an outage, and say nothing of the capacity
-			p.gain = maxGain
-		}
 	}
 	p.usualTime += (min(seconds, maxOutlier*p.usualTime) - p.usualTime) / min(p.successes, recentCalls)
-	p.spreadFor = max(p.spreadFor-1, 0)
+	p.spreadFor, p.goodGain = max(p.spreadFor-1, 0), p.gain
 }
 
 func (p *pace) rise() {
@@ -130,7 +128,8 @@ func (p *pace) cutForOutage(s Start, returnTo float64) {
 func (p *pace) cut(s Start, to, blame float64) {
 	to = max(to, min(spreadShare*p.usualTime/maxGap.Seconds(), 1)) // where the gap is longest
 	if to < p.limit && s.load <= p.limit {                         // or else an earlier cut has dealt with that load
-		p.gain = max(p.gain*math.Pow(gainAfterCut, blame), minGain)
+		// Cuts with no success between them count as one: they may be for an outage.
+		p.gain = max(p.gain*math.Pow(gainAfterCut, blame), p.goodGain*gainAfterCut, minGain)
 	}
 	if p.limit = min(p.limit, to); p.usualTime/p.limit > cheapGap {
 		p.spreadFor = spreadCalls
