@@ -240,3 +240,25 @@ func TestOutageBeforeAnyBacklogDoesNotSlowTheRise(t *testing.T) {
 		}
 	}
 }
+
+func TestCallsTooHeavyForTheCeilingDoNotHideAStall(t *testing.T) {
+	for name, maxWaiting := range map[string]int{"no line": 0, "short deadlines": 10} {
+		tk.Bubble(t, name, func(t *testing.T) {
+			q := queue.New(50).WithAdaptiveLimit(isBusy).WithMaxWaiting(maxWaiting)
+			submit(t.Context(), q, sleep(time.Hour))
+			try := func(weight int) error {
+				ctx, cancel := context.WithTimeout(t.Context(), 350*time.Millisecond)
+				defer cancel()
+				err := q.WithWeight(weight).Do(ctx, nothing)
+				<-ctx.Done()
+				return err
+			}
+			for range 3 {
+				tk.Is(t, try(1), queue.ErrDropped)
+				tk.Is(t, try(50), queue.ErrDropped)
+			}
+			tk.Is(t, try(1), nil)
+			tk.Is(t, q.Wait(t.Context()), nil)
+		})
+	}
+}
