@@ -262,3 +262,21 @@ func TestCallsTooHeavyForTheCeilingDoNotHideAStall(t *testing.T) {
 		})
 	}
 }
+
+func TestOutagesOfAQuietPastDoNotSlowTheRise(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := queue.New(50).WithAdaptiveLimit(isBusy)
+		for range 12 {
+			for range 20 {
+				tk.Is(t, q.Do(t.Context(), func(context.Context) error { return errBusy }), errBusy)
+			}
+			for range 100 {
+				tk.Is(t, q.Do(t.Context(), sleep(time.Second)), nil)
+			}
+		}
+		ended, stop := keepBusy(t, q, sleep(time.Second))
+		defer stop()
+		successes, _ := ended.during(20 * time.Second)
+		tk.AtLeast(t, "successes, of the 1,000 that there is room for", successes, 500)
+	})
+}

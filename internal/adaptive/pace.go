@@ -46,7 +46,7 @@ const (
 // The same gaps make a limit below 1.
 type pace struct {
 	limit    float64 // in calls; below 1, the share of the time that one call may run
-	gain     float64 // what one success adds to the limit
+	gain     float64
 	goodGain float64 // the gain at the last success
 	returnTo float64 // after an outage, the limit rises at full pace up to here
 
@@ -108,8 +108,12 @@ func (p *pace) noteSuccess(seconds float64) {
 	p.spreadFor, p.goodGain = max(p.spreadFor-1, 0), p.gain
 }
 
-func (p *pace) rise() {
+// rise follows a success. A limit that holds nobody back is untested, so then only the gain grows.
+func (p *pace) rise(othersWait bool) {
 	p.gain = min(p.gain*gainGrowth, maxGain/(1+p.limit/rampEnd))
+	if !othersWait && p.limit >= 1 {
+		return
+	}
 	step := min(p.limit, 1) // below 1, the limit rises in proportion
 	p.limit = max(p.limit+p.gain*step, min(p.limit+maxGain*step, p.returnTo))
 }
