@@ -83,6 +83,24 @@ func TestControllerDoesNotTakeASlowRiseOfRefusalsForChance(t *testing.T) {
 	within(t, "refused", refused, 0, 0.15)
 }
 
+func TestRefusalsAtAMuchHigherLoadPutNoBlameOnALowOne(t *testing.T) {
+	var r refusals
+	number := 0.0
+	start := func(load float64) Start {
+		number++
+		s := Start{number: number, load: load, x: math.Log(load)}
+		r.begin(s, 2000)
+		return s
+	}
+	for i := range 2000 {
+		if s := start(100); i%4 > 0 {
+			r.add(s, number, 2000)
+		}
+	}
+	within(t, "blame at the high load", r.blame(start(100)), 0.1, 1)
+	within(t, "blame at a low one", r.blame(start(2)), 0, 0)
+}
+
 // beginAll starts that many calls at once.
 func beginAll(c *Controller, calls int) (starts []Start) {
 	for range calls {

@@ -10,6 +10,8 @@ const (
 	// below 1, or a limit that is too high would stay there.
 	safeForRefusals = 0.83
 
+	farBelow = 0.25 // of the trend's mean load
+
 	maxByChance = 0.55 // the share of refusals above which some blame falls on any load
 
 	outageShare = 0.85 // is refused in an outage,
@@ -30,7 +32,12 @@ type refusals struct {
 	recent float64 // the share refused of the calls that started just before that one
 }
 
-func (r *refusals) begin(s Start, memory float64) { r.trend.add(s.x, 0, memory) }
+func (r *refusals) begin(s Start, memory float64) {
+	if r.trend.n > 0 && math.Exp(s.x-r.trend.meanX) < farBelow { // refusals at a much higher load say nothing of this one
+		r.trend, r.since = trend{}, s.number-1
+	}
+	r.trend.add(s.x, 0, memory)
+}
 
 // add notes the refusal of s, when that many calls have started.
 func (r *refusals) add(s Start, starts, memory float64) {
