@@ -73,7 +73,7 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 
-	fmt.Println("| Server | Best fixed limit | Its successes a second | Adaptive: share of that | Refused | Fixed", guess, "| Refused | Goal |")
+	fmt.Println("| Server | Best fixed limit | Its successes a second | Adaptive: share | Refused | Fixed", fmt.Sprint(guess, ": share"), "| Refused | Goal |")
 	fmt.Println("|---|---|---|---|---|---|---|---|")
 	var failures error
 	for _, s := range chosen {
