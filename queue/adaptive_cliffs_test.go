@@ -233,7 +233,7 @@ func TestOutageBeforeAnyBacklogDoesNotSlowTheRise(t *testing.T) {
 				back := time.Now().Add(length)
 				ended, stop := keepBusy(t, q, refusingIf(time.Second, func() bool { return time.Now().Before(back) }))
 				defer stop()
-				time.Sleep(time.Until(back))
+				time.Sleep(time.Until(back) + time.Second) // the last gap of the outage may last that long
 				successes, _ := ended.during(20 * time.Second)
 				tk.AtLeast(t, "successes, of the 1,000 that there is room for", successes, 500)
 			})

@@ -12,7 +12,10 @@ const (
 
 	farBelow = 0.25 // of the trend's mean load
 
-	maxByChance = 0.55 // the share of refusals above which some blame falls on any load
+	// Above this share of refusals, any load gets this much blame. With a blame that began at 0,
+	// the limit could come to rest there, and never see what a lower one does.
+	maxByChance       = 0.58
+	blameBeyondChance = 0.5
 
 	outageShare = 0.85 // is refused in an outage,
 	outageCalls = 9    // of about this many starts in a row
@@ -57,7 +60,10 @@ func (r *refusals) isOutage() bool { return r.recent > outageShare }
 // blame returns how far the load explains the refusal of s, from 0 to 1.
 func (r *refusals) blame(s Start) float64 {
 	share := r.trend.meanY
-	blame := (share - maxByChance) / (1 - maxByChance)
+	blame := 0.0
+	if share > maxByChance {
+		blame = blameBeyondChance
+	}
 	if slope, stdErr := r.trend.slope(); math.Exp(s.x-r.trend.meanX) > safeForRefusals && 0 < share && share < 1 {
 		// The divisor makes it the slope of the odds of a refusal, in their logarithm.
 		blame = max(blame, blamePerSlope*(slope-refusalErrors*stdErr)/(share*(1-share)))
