@@ -101,6 +101,11 @@ func TestRefusalsAtAMuchHigherLoadPutNoBlameOnALowOne(t *testing.T) {
 	within(t, "blame at a low one", r.blame(start(2)), 0, 0)
 }
 
+func TestJustTooManyRefusalsGetAFirmBlame(t *testing.T) {
+	r := refusals{trend: trend{n: 1000, meanY: maxByChance + 0.001}}
+	within(t, "blame", r.blame(Start{}), 0.25, 1)
+}
+
 // beginAll starts that many calls at once.
 func beginAll(c *Controller, calls int) (starts []Start) {
 	for range calls {
