@@ -31,13 +31,13 @@ func (t *ticket) before(u *ticket) bool {
 // tickets that other cores have touched, and the lock is held meanwhile.
 type line struct {
 	first, last *ticket
-	heap        ticketHeap
+	heap        *ticketHeap // nil until it is needed, which keeps a key small
 }
 
 // head returns the ticket to be served next, or nil if the line is empty.
 func (l *line) head() *ticket {
-	if len(l.heap) > 0 && (l.first == nil || l.heap[0].before(l.first)) {
-		return l.heap[0]
+	if h := l.heap; h != nil && h.Len() > 0 && (l.first == nil || (*h)[0].before(l.first)) {
+		return (*h)[0]
 	}
 	return l.first
 }
@@ -52,14 +52,17 @@ func (l *line) put(t *ticket, priority int, arrival uint64) {
 	case l.last.before(t):
 		t.index, t.prev, l.last.next, l.last = inList, l.last, t, t
 	default:
-		heap.Push(&l.heap, t)
+		if l.heap == nil {
+			l.heap = new(ticketHeap)
+		}
+		heap.Push(l.heap, t)
 	}
 }
 
 // remove does nothing to a ticket that is not in line.
 func (l *line) remove(t *ticket) {
 	if t.index > 0 {
-		heap.Remove(&l.heap, t.index-1)
+		heap.Remove(l.heap, t.index-1)
 	} else if t.index == inList {
 		if t.prev == nil {
 			l.first = t.next
