@@ -416,6 +416,12 @@ func TestWaitsOwnErrorFailsAtOnce(t *testing.T) {
 			defer cancel()
 			return fmt.Errorf("%w: would exceed context deadline", tk.ErrBoom)
 		}, 0},
+		{"waits, and then has a deadline of its own", func(ctx context.Context) error {
+			tk.Sleep(ctx, time.Second)
+			_, cancel := context.WithTimeout(ctx, time.Second)
+			defer cancel()
+			return fmt.Errorf("%w: would exceed context deadline", tk.ErrBoom)
+		}, time.Second},
 	} {
 		tk.Bubble(t, c.name, func(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
@@ -447,26 +453,43 @@ func TestNoAttemptFollowsAWaitThatOutlastsItsContext(t *testing.T) {
 }
 
 func TestForeseenDeadlineIsNoFailure(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		ctx, cancel := context.WithTimeout(t.Context(), 2500*time.Millisecond)
-		defer cancel()
-		start := time.Now()
-		var calls tk.Gauge
-		err := batch.ForEach(ctx, 6, batch.Range(100), func(context.Context, int) error {
-			defer calls.Enter()()
-			return nil
-		}, batch.WithRateLimit(turns(time.Second)))
-		e := tk.As[*batch.Error](t, err)
-		tk.Equal(t, "calls", calls.Calls(), 3)
-		tk.Equal(t, "failures", len(e.Failures), 0)
-		tk.Equal(t, "Cause", e.Cause, context.DeadlineExceeded)
-		tk.Equal(t, "time", time.Since(start), 2500*time.Millisecond)
-	})
+	inAMinute := func(ctx context.Context) (context.Context, context.CancelFunc) {
+		return context.WithTimeout(ctx, time.Minute)
+	}
+	type derive = func(context.Context) (context.Context, context.CancelFunc)
+	for name, steps := range map[string][]derive{
+		"the very context": nil,
+		"WithCancel":       {context.WithCancel},
+		"a later deadline": {inAMinute},
+		"both":             {context.WithCancel, inAMinute},
+	} {
+		tk.Bubble(t, name, func(t *testing.T) {
+			ctx, cancel := context.WithTimeout(t.Context(), 2500*time.Millisecond)
+			defer cancel()
+			start, turn := time.Now(), turns(time.Second)
+			var calls tk.Gauge
+			err := batch.ForEach(ctx, 6, batch.Range(100), func(context.Context, int) error {
+				defer calls.Enter()()
+				return nil
+			}, batch.WithRateLimit(func(ctx context.Context) error {
+				for _, step := range steps {
+					derived, cancel := step(ctx)
+					defer cancel()
+					ctx = derived
+				}
+				return turn(ctx)
+			}))
+			e := tk.As[*batch.Error](t, err)
+			tk.Equal(t, "calls", calls.Calls(), 3)
+			tk.Equal(t, "failures", len(e.Failures), 0)
+			tk.Equal(t, "Cause", e.Cause, context.DeadlineExceeded)
+			tk.Equal(t, "time", time.Since(start), 2500*time.Millisecond)
+		})
+	}
 }
 
 func TestZeroArgumentTurnsACallOptionOff(t *testing.T) {
-	on := []batch.CallOption{batch.WithTimeout(time.Hour), batch.WithGrace(time.Hour), every(0, 3),
-		batch.WithRateLimit(func(context.Context) error { return io.EOF })}
+	on := []batch.CallOption{batch.WithTimeout(time.Hour), batch.WithGrace(time.Hour), every(0, 3)}
 	for _, d := range []time.Duration{0, -1} {
 		calls := 0
 		_, err := batch.Wrap(func(ctx context.Context, _ int) (int, error) {
@@ -508,9 +531,9 @@ func TestEveryRateLimitHolds(t *testing.T) {
 		gaps []time.Duration // 0 for a nil wait
 		want string
 	}{
-		"the scarcest last":   {[]time.Duration{1, 3}, "[1 3 0s 1 3 3ns 1 3 6ns]"},
-		"the scarcest first":  {[]time.Duration{3, 1}, "[3 1 0s 3 1 3ns 3 1 6ns]"},
-		"nil ends the others": {[]time.Duration{9, 8, 0, 1}, "[1 0s 1 1ns 1 2ns]"},
+		"the scarcest last":  {[]time.Duration{1, 3}, "[1 3 0s 1 3 3ns 1 3 6ns]"},
+		"the scarcest first": {[]time.Duration{3, 1}, "[3 1 0s 3 1 3ns 3 1 6ns]"},
+		"nil is ignored":     {[]time.Duration{0, 3, 0}, "[3 0s 3 3ns 3 6ns]"},
 	} {
 		tk.Bubble(t, name, func(t *testing.T) {
 			var events []any

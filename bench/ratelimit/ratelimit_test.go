@@ -31,14 +31,24 @@ func TestLimiterPacesEveryAttempt(t *testing.T) {
 
 func TestWorkThatFitsBeforeTheDeadlineRuns(t *testing.T) {
 	for _, c := range []struct {
-		name string
-		runs int
-		opt  batch.Option
-	}{{"one run", 1, nil}, {"continue on error", 1, batch.ContinueOnError()}, {"runs that share the limiter", 5, nil}} {
+		name     string
+		runs     int
+		opt      batch.Option
+		patience time.Duration // of a wait with a timeout of its own
+	}{
+		{name: "one run", runs: 1},
+		{name: "continue on error", runs: 1, opt: batch.ContinueOnError()},
+		{name: "runs that share the limiter", runs: 5},
+		{name: "a wait with a later deadline", runs: 1, patience: time.Minute},
+	} {
 		tk.Bubble(t, c.name, func(t *testing.T) {
 			limiter := rate.NewLimiter(20, 1)
 			ctx, cancel := context.WithTimeout(t.Context(), 520*time.Millisecond)
 			defer cancel()
+			wait := limiter.Wait
+			if c.patience > 0 {
+				wait = waitAtMost(c.patience, limiter)
+			}
 			start := time.Now()
 			var calls tk.Gauge
 			var runs sync.WaitGroup
@@ -50,7 +60,7 @@ func TestWorkThatFitsBeforeTheDeadlineRuns(t *testing.T) {
 						}
 						calls.Enter()()
 						return nil
-					}, batch.WithRateLimit(limiter.Wait), c.opt)
+					}, batch.WithRateLimit(wait), c.opt)
 					tk.Equal(t, "message", fmt.Sprint(err), "batch: context deadline exceeded")
 				})
 			}
@@ -62,6 +72,26 @@ func TestWorkThatFitsBeforeTheDeadlineRuns(t *testing.T) {
 			tk.Equal(t, "time of the next turn", time.Since(start).Round(time.Millisecond), 550*time.Millisecond)
 		})
 	}
+}
+
+func waitAtMost(d time.Duration, limiter *rate.Limiter) func(context.Context) error {
+	return func(ctx context.Context) error {
+		ctx, cancel := context.WithTimeout(ctx, d)
+		defer cancel()
+		return limiter.Wait(ctx)
+	}
+}
+
+func TestRefusalAboutAnEarlierDeadlineFailsAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+		defer cancel()
+		start := time.Now()
+		wait := waitAtMost(time.Second, rate.NewLimiter(rate.Every(time.Minute), 1))
+		err := batch.ForEach(ctx, 1, []time.Duration{0, 0}, tk.Sleep, batch.WithRateLimit(wait))
+		tk.Equal(t, "message", fmt.Sprint(err), "batch: item 1: rate limit: rate: Wait(n=1) would exceed context deadline")
+		tk.Equal(t, "time", time.Since(start), 0)
+	})
 }
 
 // A server gets twice the requests that its limiter allows, each with a deadline.
