@@ -333,7 +333,6 @@ func TestBackoff(t *testing.T) {
 }
 
 func TestFailedWaitEndsTheItem(t *testing.T) {
-	type call = func(context.Context, int) (int, error)
 	for name, compose := range map[string]func(call, batch.CallOption) call{
 		"one Wrap": func(fn call, pace batch.CallOption) call { return batch.Wrap(fn, pace, every(0, 9)) },
 		"two":      func(fn call, pace batch.CallOption) call { return batch.Wrap(batch.Wrap(fn, pace), every(0, 9)) },

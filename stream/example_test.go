@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strconv"
 	"strings"
@@ -173,8 +174,42 @@ func ExampleUnordered() {
 	// near has v1.4.2
 }
 
+// Files are opened ahead of the loop, which closes each one that it gets. OnDrop closes those
+// that it never gets: here after a break, and likewise after a failure or a cancellation.
+func ExampleOnDrop() {
+	var stillOpen atomic.Int64
+	open := func(_ context.Context, name string) (io.Reader, error) { // stands for os.Open
+		stillOpen.Add(1)
+		return strings.NewReader("the text of " + name), nil
+	}
+	closeFile := func(io.Reader) { stillOpen.Add(-1) }
+
+	names := stream.FromSeq(strings.FieldsSeq("a.txt b.txt c.txt d.txt"))
+	files := stream.Map(4, names, open, stream.OnDrop(func(r stream.Result[string, io.Reader]) {
+		if r.Err == nil {
+			closeFile(r.Value)
+		}
+	}))
+	for file, err := range files.All(context.Background()) {
+		if err != nil {
+			fmt.Println(err)
+			break
+		}
+		text, err := io.ReadAll(file)
+		closeFile(file)
+		if err != nil || strings.HasSuffix(string(text), "b.txt") {
+			fmt.Println(string(text), err)
+			break
+		}
+	}
+	fmt.Println("still open:", stillOpen.Load())
+	// Output:
+	// the text of b.txt <nil>
+	// still open: 0
+}
+
 // A pool of workers that stops at the first failure, and loses no job of its channel. It
-// takes a job only when it can start it. Map reads ahead, and would drop what it has read.
+// takes a job only when it can start it.
 func ExampleForEach() {
 	jobs := make(chan string, 4)
 	for _, job := range []string{"huge", "corrupt", "small", "last"} {

@@ -116,3 +116,27 @@ func TestStoppingOnlyTheSourceLetsCallsFinish(t *testing.T) {
 		tk.Equal(t, "time", time.Since(start), time.Minute+2*time.Second)
 	})
 }
+
+func TestCallThatWatchesTheCallersContextNeverReachesForEach(t *testing.T) {
+	for name, between := range map[string]func(stream.Source[outcome]) stream.Source[outcome]{
+		"directly": func(s stream.Source[outcome]) stream.Source[outcome] { return s },
+		"a loop":   looping[outcome],
+		"an Until": func(s stream.Source[outcome]) stream.Source[outcome] { return s.Until(context.Background()) },
+	} {
+		tk.Bubble(t, name, func(t *testing.T) {
+			ctx := after(t, time.Second)
+			var g tk.Gauge
+			events := stream.TryMap(1, upTo(5, nil), func(context.Context, int) (int, error) {
+				defer g.Enter()()
+				<-ctx.Done()
+				return 0, ctx.Err()
+			})
+			err := stream.ForEach(&tk.Context{Context: ctx, Lag: time.Second}, 2, between(events), func(_ context.Context, r outcome) error {
+				t.Errorf("%v was delivered", r)
+				return nil
+			})
+			tk.Is(t, err, context.DeadlineExceeded)
+			tk.Equal(t, "calls", g.Calls(), 1)
+		})
+	}
+}

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -20,11 +21,14 @@ type parcel = []int
 
 // A chain is a random sequence of stages, stops and hand-written sources.
 type chain struct {
-	t           *testing.T
-	rng         *rand.Rand
-	src         stream.Source[parcel]
-	links       []string
-	handWritten bool
+	t          *testing.T
+	rng        *rand.Rand
+	src        stream.Source[parcel]
+	links      []string
+	outOfReach bool // a source in it derives a context, so the stop may cancel a stage
+	swallows   bool
+	bad        int // the job that fails, if there is one of that number
+	failed     atomic.Bool
 }
 
 func (c *chain) add(name string, src stream.Source[parcel]) {
@@ -55,7 +59,12 @@ func (c *chain) addStage() {
 	}
 	key := func(p parcel) int { return p[0] % 3 }
 	work := func(ctx context.Context, p parcel) (parcel, error) {
-		return p, tk.Sleep(ctx, time.Duration(p[0]%4)*unit)
+		err := tk.Sleep(ctx, time.Duration(p[0]%4)*unit)
+		if err == nil && p[0] == c.bad {
+			c.failed.Store(true)
+			err = tk.ErrBoom
+		}
+		return p, err
 	}
 	unpack := func(_ context.Context, r stream.Result[parcel, parcel]) (parcel, error) { return r.Value, r.Err }
 	merge := func(_ context.Context, group []parcel) (parcel, error) { return slices.Concat(group...), nil }
@@ -76,14 +85,16 @@ func (c *chain) addStage() {
 // addHandWritten adds a source that may swallow an error only if an Until is still to come.
 // Behind the last one, the error that it swallowed could be the very news of a loss.
 func (c *chain) addHandWritten(maySwallow bool) {
-	c.handWritten = true
 	src := c.src
 	type name struct{}
 	kinds := 3
 	if maySwallow {
 		kinds = 5
 	}
-	switch c.rng.IntN(kinds) {
+	kind := c.rng.IntN(kinds)
+	c.outOfReach = c.outOfReach || kind == 1 || kind == 3
+	c.swallows = c.swallows || kind >= 3
+	switch kind {
 	case 0:
 		c.add("passes its context on", func(ctx context.Context, yield func(parcel) bool) error {
 			return src(ctx, func(p parcel) bool { return yield(p) })
@@ -93,14 +104,7 @@ func (c *chain) addHandWritten(maySwallow bool) {
 			return src(context.WithValue(ctx, name{}, 1), yield)
 		})
 	case 2:
-		c.add("loops", func(ctx context.Context, yield func(parcel) bool) error {
-			for p, err := range src.All(ctx) {
-				if err != nil || !yield(p) {
-					return err
-				}
-			}
-			return nil
-		})
+		c.add("loops", looping(src))
 	case 3:
 		c.add("derives a context and swallows the error", func(ctx context.Context, yield func(parcel) bool) error {
 			ctx, cancel := context.WithCancel(ctx)
@@ -122,14 +126,14 @@ func (c *chain) addHandWritten(maySwallow bool) {
 
 func TestRandomChainsLoseNothingInSilence(t *testing.T) {
 	const jobs = 24
-	stoppedHalfway, toldOfALoss := 0, 0
-	for seed := range uint64(3000) {
+	stoppedHalfway, toldOfALoss, failed := 0, 0, 0
+	for seed := range uint64(4000) {
 		synctest.Test(t, func(t *testing.T) {
 			ch := make(chan parcel, jobs)
 			for i := range jobs {
 				ch <- parcel{i}
 			}
-			c := &chain{t: t, rng: rand.New(rand.NewPCG(seed, 1)), src: stream.FromChan(ch)}
+			c := &chain{t: t, rng: rand.New(rand.NewPCG(seed, 1)), src: stream.FromChan(ch), bad: -1}
 			links := 1 + c.rng.IntN(6)
 			untilAt := c.rng.IntN(links)
 			for i := range links {
@@ -143,6 +147,11 @@ func TestRandomChainsLoseNothingInSilence(t *testing.T) {
 				}
 			}
 
+			// An error that a source swallows before the stop is its own affair.
+			if !c.swallows && seed%4 >= 2 {
+				c.bad = c.rng.IntN(jobs / 2)
+			}
+
 			var got []int
 			var err error
 			pause := c.moment(1)
@@ -153,10 +162,13 @@ func TestRandomChainsLoseNothingInSilence(t *testing.T) {
 
 			slices.Sort(got)
 			taken := jobs - len(ch)
-			if err == nil && !slices.Equal(got, batch.Range(taken)) || err != nil && !c.handWritten {
+			if err == nil && !slices.Equal(got, batch.Range(taken)) || err != nil && !c.outOfReach && !c.failed.Load() {
 				t.Fatalf("seed %d: %s: took %d jobs, and gave %v, %v", seed, strings.Join(c.links, ", "), taken, got, err)
 			}
-			if err != nil {
+			if c.failed.Load() {
+				tk.NotEqual(t, "error after a failure", err, nil)
+				failed++
+			} else if err != nil {
 				tk.Contains(t, err.Error(), "dropped items", "Until")
 				toldOfALoss++
 			} else if 0 < taken && taken < jobs {
@@ -166,4 +178,5 @@ func TestRandomChainsLoseNothingInSilence(t *testing.T) {
 	}
 	tk.AtLeast(t, "chains that stopped halfway", stoppedHalfway, 500)
 	tk.AtLeast(t, "chains that told of a loss", toldOfALoss, 50)
+	tk.AtLeast(t, "chains that failed", failed, 200)
 }

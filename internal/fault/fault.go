@@ -4,6 +4,7 @@
 package fault
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,10 +20,7 @@ func LimitError(limit int) error { return fmt.Errorf("%w, got %d", batch.ErrInva
 // NewPanicError takes the result of recover, which is nil after Goexit. It must be
 // called by the deferred function, while the stack still shows where the panic began.
 func NewPanicError(value any) *batch.PanicError {
-	if value == nil {
-		value = batch.ErrGoexit
-	}
-	return &batch.PanicError{Value: value, Stack: debug.Stack()}
+	return &batch.PanicError{Value: cmp.Or[any](value, batch.ErrGoexit), Stack: debug.Stack()}
 }
 
 // OwnPanic returns a panic that is in err and not in the cause of ctx, or nil.
@@ -59,7 +57,7 @@ type pair struct {
 
 func (e *pair) Error() string   { return fmt.Sprintf(e.format, e.first, e.second) }
 func (e *pair) Unwrap() []error { return []error{e.first, e.second} }
-func (e *pair) NoJoin()         {} // tells batch.ErrorAt and Until not to look inside
+func (e *pair) NoJoin()         {} // tells batch.ErrorAt and IsCancellation not to look inside
 
 // Mask returns err, but if that holds the answer of another run or group, it returns an
 // error that matches all that err does except batch.ErrNotStarted and batch.ErrInterrupted.

@@ -32,20 +32,38 @@ func Search(err error, visit func(error) (lookInside bool)) {
 	}
 }
 
-// unwrap returns the errors inside err. A batch.Error stands for its panic and its Cause.
-func unwrap(err error) []error {
-	switch e := err.(type) {
-	case *batch.Error:
+// unwrap returns the errors inside err. The Error of a run stands for its panic and its Cause.
+func unwrap(err error) (inside []error) {
+	if e, ok := err.(*batch.Error); ok && isOfARun(*e) {
 		if p := e.Panic(); p != nil {
 			return []error{p, e.Cause}
 		}
 		return []error{e.Cause}
-	case masked:
+	}
+	if e, ok := err.(masked); ok {
 		return []error{e.Unmask()}
+	}
+	// Some joins show what they hold only through As.
+	var p *batch.PanicError
+	if e, ok := err.(interface{ As(any) bool }); ok && e.As(&p) {
+		inside = []error{p}
+	}
+	switch e := err.(type) {
+	case interface{ WrappedErrors() []error }: // a join of hashicorp/go-multierror
+		return e.WrappedErrors()
+	case interface{ Errors() []error }: // a join of uber-go/multierr
+		return e.Errors()
 	case interface{ Unwrap() error }:
-		return []error{e.Unwrap()}
+		return append(inside, e.Unwrap())
 	case interface{ Unwrap() []error }:
 		return e.Unwrap()
 	}
-	return nil
+	return inside
+}
+
+// isOfARun says whether a run has started the first item of e. In an Error that was
+// built by hand, every item but the Failures is one that never ran.
+func isOfARun(e batch.Error) bool {
+	e.Failures = nil
+	return batch.ErrorAt(&e, 0) != batch.ErrNotStarted
 }

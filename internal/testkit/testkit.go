@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"math/rand/v2"
 	"runtime"
@@ -58,6 +59,40 @@ type Opaque struct{ Inner error }
 
 func (Opaque) Error() string        { return "opaque" }
 func (o Opaque) As(target any) bool { return errors.As(o.Inner, target) }
+
+// A Multierror has the methods of a join of hashicorp/go-multierror.
+type Multierror []error
+
+func (Multierror) Error() string            { return "multierror" }
+func (m Multierror) WrappedErrors() []error { return m }
+func (m Multierror) Unwrap() error          { return chain(m) }
+
+type chain []error
+
+func (chain) Error() string          { return "chain" }
+func (c chain) Is(target error) bool { return errors.Is(c[0], target) }
+func (c chain) Unwrap() error {
+	if len(c) == 1 {
+		return nil
+	}
+	return c[1:]
+}
+
+// A Multierr has the methods of a join of uber-go/multierr, before version 1.10.
+type Multierr []error
+
+func (Multierr) Error() string          { return "multierr" }
+func (m Multierr) Errors() []error      { return m }
+func (m Multierr) Is(target error) bool { return errors.Is(errors.Join(m...), target) }
+
+// Joins are the ways in which programs put two errors into one.
+var Joins = map[string]func(a, b error) error{
+	"errors.Join": func(a, b error) error { return errors.Join(a, b) },
+	"two %w":      func(a, b error) error { return fmt.Errorf("%w; close: %w", a, b) },
+	"wrapped":     func(a, b error) error { return fmt.Errorf("read: %w", errors.Join(a, b)) },
+	"hashicorp":   func(a, b error) error { return Multierror{a, b} },
+	"uber":        func(a, b error) error { return Multierr{a, b} },
+}
 
 // Bubble runs f as a subtest on a fake clock.
 func Bubble(t *testing.T, name string, f func(*testing.T)) {
