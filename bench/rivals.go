@@ -128,6 +128,46 @@ var streamers = []rival{
 	}},
 }
 
+func fromSlice(items []int) stream.Source[int]   { return stream.FromSeq(slices.Values(items)) }
+func fromChannel(items []int) stream.Source[int] { return stream.FromChan(send(items)) }
+
+// pools has ForEach over that source, and plain workers on a channel that another goroutine fills.
+func pools(source func([]int) stream.Source[int]) []rival {
+	return []rival{
+		{"batch", func(ctx context.Context, limit int, items []int, fn work) ([]int, error) {
+			out := make([]int, len(items))
+			return out, stream.ForEach(ctx, limit, source(items), func(ctx context.Context, item int) (err error) {
+				out[item], err = fn(ctx, item) // each item is its own index
+				return err
+			})
+		}},
+		{"workers", func(ctx context.Context, limit int, items []int, fn work) ([]int, error) {
+			out, jobs := make([]int, len(items)), send(items)
+			var workers sync.WaitGroup
+			for range limit {
+				workers.Go(func() {
+					for item := range jobs {
+						out[item], _ = fn(ctx, item)
+					}
+				})
+			}
+			workers.Wait()
+			return out, nil
+		}},
+	}
+}
+
+func send(items []int) <-chan int {
+	ch := make(chan int)
+	go func() {
+		defer close(ch)
+		for _, item := range items {
+			ch <- item
+		}
+	}()
+	return ch
+}
+
 // chunkers gather limit items at a time, or what has come within a second.
 var chunkers = []rival{
 	{"batch", func(ctx context.Context, limit int, items []int, fn work) ([]int, error) {

@@ -41,7 +41,9 @@ func printSpeed(ws []workload, rounds int, least time.Duration) error {
 			peers = append(peers, p.name+" "+p.String())
 		}
 		goal := fmt.Sprintf("%.2f", w.goal)
-		if o.ratio() > w.goal {
+		if w.goal == 0 {
+			goal = ""
+		} else if o.ratio() > w.goal {
 			goal += ", missed"
 		}
 		printRow(w.name, nanos(o.floor), o.ours.String(), strings.Join(peers, ", "), fmt.Sprintf("**%.2f**", o.ratio()), goal)

@@ -16,7 +16,7 @@ type workload struct {
 	fn       work
 	sleep    time.Duration // before each call of fn
 	busy     bool          // other goroutines keep the processors busy, and each call starts a goroutine
-	goal     float64       // our time over the fastest peer's, at most
+	goal     float64       // our time over the fastest peer's, at most; 0 for no goal
 }
 
 func workloads() []workload {
@@ -34,6 +34,8 @@ func workloads() []workload {
 			n: 100, limit: 100, fn: trivial, sleep: 50 * time.Millisecond, busy: true, goal: 1.20},
 		{name: "`stream.Map`, 20,000 trivial items, limit 8", rivals: streamers, n: 20_000, limit: 8, fn: trivial, goal: 0.35},
 		{name: "`stream.Map`, 2,000 × 10 µs of CPU, limit = cores", rivals: streamers, n: 2000, limit: cores, fn: burn(10 * time.Microsecond), goal: 0.85},
+		{name: "`stream.ForEach`, 20,000 trivial items of a slice, limit 8", rivals: pools(fromSlice), n: 20_000, limit: 8, fn: trivial, goal: 1.00},
+		{name: "`stream.ForEach`, the same from a channel", rivals: pools(fromChannel), n: 20_000, limit: 8, fn: trivial},
 		{name: "`stream.Chunk`, 20,000 trivial items in groups of 100", rivals: chunkers, n: 20_000, limit: 100, fn: trivial, goal: 0.35},
 		{name: "`queue.Submit`, 20,000 trivial tasks, limit 8", rivals: submitters, n: 20_000, limit: 8, fn: trivial, goal: 0.75},
 		{name: "`queue.Submit`, the same through 100 keys of limit 2", rivals: keyedSubmitters, n: 20_000, limit: 8, fn: trivial, goal: 0.90},
