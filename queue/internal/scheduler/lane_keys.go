@@ -17,7 +17,7 @@ type Key interface {
 	defaultLimit() int
 	value() any
 	parent() Key
-	equal(Key) bool
+	Within(other Key) bool // the key is other, or is under it
 }
 
 // A KeyOf is a key in a family. Its Value must be hashable.
@@ -33,9 +33,9 @@ func (k *KeyOf[K]) defaultLimit() int { return k.Family.Limit }
 func (k *KeyOf[K]) value() any        { return k.Value }
 func (k *KeyOf[K]) parent() Key       { return k.Family.Parent }
 
-func (k *KeyOf[K]) equal(other Key) bool {
+func (k *KeyOf[K]) Within(other Key) bool {
 	o, ok := other.(*KeyOf[K])
-	return ok && o.Family == k.Family && o.index() == k.index()
+	return ok && o.Family == k.Family && o.index() == k.index() || k.parent() != nil && k.parent().Within(other)
 }
 
 func (k *KeyOf[K]) index() (zero K) {
