@@ -3,7 +3,6 @@ package scheduler
 import (
 	"container/list"
 	"math"
-	"math/bits"
 	"time"
 )
 
@@ -88,29 +87,18 @@ func (l *lane) addWaiting(n int) {
 	}
 }
 
-// A slotCount is a sum of weights. It has 128 bits, because DoNow can start any
-// number of calls of any weight.
-type slotCount struct{ high, low uint64 }
+// maxForcedWeight is the most that a call may weigh if it starts without room. The others
+// add up to the largest int at most, so it takes millions of these to overflow a count.
+const maxForcedWeight = min(1<<40, math.MaxInt)
 
-func (c *slotCount) add(n int) {
-	var carry uint64
-	c.low, carry = bits.Add64(c.low, uint64(n), 0)
-	c.high += carry
-}
+// A slotCount is a sum of weights.
+type slotCount uint64
 
-func (c *slotCount) subtract(n int) {
-	var borrow uint64
-	c.low, borrow = bits.Sub64(c.low, uint64(n), 0)
-	c.high -= borrow
-}
+func (c *slotCount) add(n int)      { *c += slotCount(n) }
+func (c *slotCount) subtract(n int) { *c -= slotCount(n) }
 
 // value returns the count, or the largest int if the count is larger.
-func (c *slotCount) value() int {
-	if c.high > 0 {
-		return math.MaxInt
-	}
-	return int(min(c.low, math.MaxInt))
-}
+func (c *slotCount) value() int { return int(min(*c, math.MaxInt)) }
 
 // admits says whether weight more fits under limit. A call that is heavier than
 // the limit runs alone.
