@@ -31,8 +31,8 @@ type lane struct {
 	parent           *lane
 	key              Key
 	prevKey, nextKey *lane
-	ticket           ticket // in the line of parent
-	turns            turns
+	ticket           ticket             // in the line of parent
+	places           table[int, uint64] // that it had at other priorities
 }
 
 // hasRoom says whether the limits, pauses and gaps let a call of that weight start.

@@ -75,28 +75,6 @@ func (lanes *tree) lane(key Key) *lane {
 	return l
 }
 
-// refreshKey keeps the key of l in its parent's line while it could start a call,
-// and removes it from the tree once it is unused.
-func (lanes *tree) refreshKey(l *lane) {
-	head := l.next()
-	if head == nil {
-		l.parent.line.remove(&l.ticket)
-		l.ticket.call = nil
-		if l.isUnused() {
-			l.remove()
-		}
-		return
-	}
-	turn := l.turns.at(head.priority)
-	if turn.place == noPlace {
-		turn.place = lanes.nextArrival()
-	}
-	l.ticket.call, l.ticket.weight = head.call, head.weight
-	if !l.ticket.inLine() || l.ticket.priority != head.priority || l.ticket.arrival != turn.place {
-		l.parent.line.put(&l.ticket, head.priority, turn.place)
-	}
-}
-
 // isUnused says whether l is the same as a new lane for its key would be.
 func (l *lane) isUnused() bool {
 	return l.isIdle() && l.pauses == 0 && l.gaps == 0 && l.firstKey == nil &&
