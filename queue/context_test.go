@@ -156,3 +156,29 @@ func TestSubmitAllocatesOnlyItsTask(t *testing.T) {
 		t.Errorf("%v allocations for 1,000 tasks", got)
 	}
 }
+
+// A request is pooled, and its Done channel is that of the server, as in fasthttp.
+type request struct {
+	context.Context
+	done chan struct{}
+	uses int
+}
+
+func (r *request) Done() <-chan struct{} { return r.done }
+func (r *request) Value(any) any         { r.uses++; return nil }
+
+func TestContextOfAFinishedTaskIsNotUsedAgain(t *testing.T) {
+	server, q := make(chan struct{}), queue.New(1)
+	first, second := &request{Context: context.Background(), done: server}, &request{Context: context.Background(), done: server}
+	key := queue.PerKey[int](q, 1)
+	resumeFirst, resumeSecond := key(1).Pause(), key(2).Pause()
+	a, b := queue.Submit(first, key(1), noResult), queue.Submit(second, key(2), noResult)
+	resumeFirst()
+	a.Wait(context.Background())
+	first.uses = 0 // back in the pool
+	resumeSecond()
+	b.Wait(context.Background())
+	if first.uses > 0 {
+		t.Error("the first request was read after its task had ended")
+	}
+}
