@@ -62,7 +62,7 @@ func (e *pair) NoJoin()         {} // tells batch.ErrorAt and IsCancellation not
 // Mask returns err, but if that holds the answer of another run or group, it returns an
 // error that matches all that err does except batch.ErrNotStarted and batch.ErrInterrupted.
 func Mask(err error) error {
-	if Is(err, batch.ErrNotStarted) || Is(err, batch.ErrInterrupted) {
+	if err != nil && (Is(err, batch.ErrNotStarted) || Is(err, batch.ErrInterrupted)) {
 		return &maskedError{err}
 	}
 	return err
