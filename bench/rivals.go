@@ -288,18 +288,47 @@ func cancellable(r rival) rival {
 	}}
 }
 
+// A gate returns a function that calls fn in a slot of q.
+type gate func(ctx context.Context, q *queue.Queue, fn work) func(item int) (int, error)
+
+func do(ctx context.Context, q *queue.Queue, fn work) func(int) (int, error) {
+	return func(item int) (result int, err error) {
+		err = q.Do(ctx, func(ctx context.Context) error {
+			result, err = fn(ctx, item)
+			return err
+		})
+		return result, err
+	}
+}
+
+func acquire(ctx context.Context, q *queue.Queue, fn work) func(int) (int, error) {
+	return func(item int) (int, error) {
+		release, err := q.Acquire(ctx)
+		if err != nil {
+			return 0, err
+		}
+		defer release(nil)
+		return fn(ctx, item)
+	}
+}
+
+// acquireAndKeep stores release, as the body of a response would. It is for one goroutine.
+func acquireAndKeep(ctx context.Context, q *queue.Queue, fn work) func(int) (int, error) {
+	var release func(error)
+	return func(item int) (_ int, err error) {
+		if release, err = q.Acquire(ctx); err != nil {
+			return 0, err
+		}
+		defer release(nil)
+		return fn(ctx, item)
+	}
+}
+
 // gates let that many goroutines share a limit.
-func gates(callers int) []rival {
+func gates(callers int, ours gate) []rival {
 	return []rival{
 		{"batch", func(ctx context.Context, limit int, items []int, fn work) ([]int, error) {
-			q := queue.New(limit)
-			return crowd(callers, items, func(item int) (result int, err error) {
-				err = q.Do(ctx, func(ctx context.Context) error {
-					result, err = fn(ctx, item)
-					return err
-				})
-				return result, err
-			})
+			return crowd(callers, items, ours(ctx, queue.New(limit), fn))
 		}},
 		{"semaphore", func(ctx context.Context, limit int, items []int, fn work) ([]int, error) {
 			sem := semaphore.NewWeighted(int64(limit))

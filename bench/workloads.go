@@ -42,8 +42,11 @@ func workloads() []workload {
 		{name: "`queue.Group`, 20,000 trivial items, limit 8", rivals: []rival{group, otherMappers[2]}, n: 20_000, limit: 8, fn: trivial, goal: 1.20},
 		{name: "`queue.Group`, the same beside our own tasks, under a context that can be cancelled",
 			rivals: []rival{cancellable(group), cancellable(rival{"`Submit`", submitters[0].run})}, n: 20_000, limit: 8, fn: trivial, goal: 1.10},
-		{name: "`queue.Do`, 20,000 trivial calls from one goroutine", rivals: gates(1), n: 20_000, limit: 4, fn: trivial, goal: 2.00},
-		{name: "`queue.Do`, 16,000 yields from 16 goroutines, limit 4", rivals: gates(16), n: 16_000, limit: 4, fn: yieldOnce, goal: 1.15},
+		{name: "`queue.Do`, 20,000 trivial calls from one goroutine", rivals: gates(1, do), n: 20_000, limit: 4, fn: trivial, goal: 1.30},
+		{name: "`queue.Do`, 16,000 yields from 16 goroutines, limit 4", rivals: gates(16, do), n: 16_000, limit: 4, fn: yieldOnce, goal: 1.15},
+		{name: "`queue.Acquire`, 20,000 trivial calls from one goroutine", rivals: gates(1, acquire), n: 20_000, limit: 4, fn: trivial, goal: 1.50},
+		{name: "`queue.Acquire`, the same with a release that is kept on the heap", rivals: gates(1, acquireAndKeep), n: 20_000, limit: 4, fn: trivial, goal: 1.50},
+		{name: "`queue.Acquire`, 16,000 yields from 16 goroutines, limit 4", rivals: gates(16, acquire), n: 16_000, limit: 4, fn: yieldOnce, goal: 1.50},
 	}, keyedWorkloads()...)
 }
 

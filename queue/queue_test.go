@@ -50,6 +50,17 @@ var doors = map[string]door{
 		}
 		return err
 	},
+	"Acquire": func(ctx context.Context, q *queue.Queue, fn work) (err error) {
+		release, err := q.Acquire(ctx)
+		if (release == nil) != (err != nil) {
+			panic("Acquire must give either release or an error")
+		}
+		if err != nil {
+			return err
+		}
+		defer func() { release(err) }()
+		return fn(ctx)
+	},
 	"Submit": func(ctx context.Context, q *queue.Queue, fn work) error {
 		_, err := submit(ctx, q, fn).Wait(context.Background())
 		return err
@@ -88,6 +99,31 @@ func TestBadLimitPanics(t *testing.T) {
 		tk.Equal(t, "message", fmt.Sprint(err), fmt.Sprint("batch: limit must be at least 1, got ", limit))
 	}
 	tk.Equal(t, "limit", q.Stats().Limit, 2)
+}
+
+func TestZeroQueueOrGroupPanicsInItsCaller(t *testing.T) {
+	ctx, fn := t.Context(), withItem(nothing)
+	for _, q := range []*queue.Queue{nil, new(queue.Queue)} {
+		g := queue.NewGroup(ctx, fn)
+		for i, use := range []func(){
+			func() { q.Do(ctx, nothing) }, func() { q.DoNow(ctx, nothing) }, func() { q.Acquire(ctx) },
+			func() { queue.Wrap(q, fn) }, func() { submit(ctx, q, nothing) }, func() { g.Add(q, 0) },
+			func() { queue.PerKey[int](q, 1) }, func() { q.SetLimit(1) }, func() { q.Pause() },
+			func() { q.Wait(ctx) }, func() { q.Stats() }, func() { q.Snapshot() },
+			func() { q.WithPriority(1) }, func() { q.WithWeight(1) }, func() { q.WithMaxWaiting(1) }, func() { q.WithSpacing(1) },
+			func() { q.WithRetry(nil) }, func() { q.WithName("") }, func() { q.WithAdaptiveLimit(nil) },
+		} {
+			tk.Equal(t, fmt.Sprint("panic of use ", i), tk.Recovered(use), "queue: a Queue must be made with New")
+		}
+		for r := range g.Results() {
+			t.Errorf("the Add that panicked gave %v", r)
+		}
+	}
+	for _, g := range []*queue.Group[int, int]{nil, new(queue.Group[int, int])} {
+		for i, use := range []func(){func() { g.Add(queue.New(1), 0) }, func() { g.StopOnError() }, func() { g.Results() }} {
+			tk.Equal(t, fmt.Sprint("panic of use ", i), tk.Recovered(use), "queue: a Group must be made with NewGroup")
+		}
+	}
 }
 
 func TestFnGetsTheContextAndGivesTheError(t *testing.T) {
@@ -186,7 +222,7 @@ func TestDoneContextIsDroppedEvenByAnIdleQueue(t *testing.T) {
 	}
 	tk.Is(t, q.DoNow(ctx, counted(&g)), queue.ErrDropped)
 	submit(ctx, q, counted(&g))
-	tk.Equal(t, "stats", q.Stats(), queue.Stats{Limit: 1, Dropped: 5})
+	tk.Equal(t, "stats", q.Stats(), queue.Stats{Limit: 1, Dropped: 6})
 	tk.Equal(t, "calls", g.Calls(), 0)
 }
 

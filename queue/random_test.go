@@ -199,6 +199,22 @@ func (b *books) runGroup(ctx context.Context, rng *rand.Rand) {
 	}
 }
 
+// acquire takes the slots of c, and leaves it to two other goroutines to release them.
+func (b *books) acquire(ctx context.Context, c *randomCall, all *sync.WaitGroup) {
+	c.maxAttempts = 1 // whatever its view says
+	release, err := c.view.Acquire(ctx)
+	if err != nil {
+		c.check(err)
+		return
+	}
+	all.Go(func() {
+		err := c.run(ctx)
+		all.Go(func() { release(nil) })
+		release(err)
+		c.check(err)
+	})
+}
+
 // step does one random thing. What it starts in the background is added to all.
 func (b *books) step(rng *rand.Rand, all *sync.WaitGroup) {
 	ctx, cancel := context.WithCancel(b.t.Context())
@@ -226,6 +242,8 @@ func (b *books) step(rng *rand.Rand, all *sync.WaitGroup) {
 		b.runGroup(ctx, rng)
 	case 9, 10:
 		b.abandon(b.newCall(rng), rng, all)
+	case 11:
+		b.acquire(ctx, b.newCall(rng), all)
 	}
 	c.check(c.view.Do(ctx, c.run))
 	cancel()

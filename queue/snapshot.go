@@ -44,7 +44,7 @@ type Call struct {
 //
 // The keys are formatted afterwards, so their String methods may use the queue. Give
 // one to a key that is a pointer, or else all that it points to is read and shown.
-func (q *Queue) Snapshot() Snapshot { return newSnapshot(q.s.Snapshot(q.settings.Key)) }
+func (q *Queue) Snapshot() Snapshot { return newSnapshot(q.checked().s.Snapshot(q.settings.Key)) }
 
 func newSnapshot(l scheduler.Level) Snapshot {
 	s := Snapshot{
