@@ -38,14 +38,13 @@ type Call struct {
 // Snapshot answers "why is nothing moving?" for the queue or key: it shows pauses,
 // gaps, backoffs, limits that have fallen, and the calls that have a name.
 //
-// No call of the queue starts or ends while the state is copied. That takes time
-// linear in the keys and the named calls, some tens of milliseconds for 100,000, so
-// poll a large queue with [Queue.Stats].
+// No call starts or ends while the state is copied. That takes tens of milliseconds for
+// 100,000 keys, so poll a large queue with [Queue.Stats].
 //
-// The keys are formatted afterwards, so their String methods may use the queue. Give
-// one to a key that is a pointer, or else all that it points to is read and shown.
+// Give a key that is a pointer a String method, or else all that it points to is read and shown.
 func (q *Queue) Snapshot() Snapshot { return newSnapshot(q.checked().s.Snapshot(q.settings.Key)) }
 
+// newSnapshot runs without the lock, so the String method of a key may use the queue.
 func newSnapshot(l scheduler.Level) Snapshot {
 	s := Snapshot{
 		Key: fmt.Sprint(l.Key), Limit: l.Limit, Running: l.Running, Waiting: l.Waiting,
@@ -65,8 +64,7 @@ func newSnapshot(l scheduler.Level) Snapshot {
 	return s
 }
 
-// String returns an indented line for each level and each call, without what is zero.
-// Keys and names are quoted, so they cannot forge a line or steer a terminal.
+// String returns an indented line for each key and each call. Keys and names are quoted.
 func (s Snapshot) String() string {
 	var b strings.Builder
 	if s.Key == "" {
@@ -79,6 +77,7 @@ func (s Snapshot) String() string {
 }
 
 // describe writes the rest of the line of s, and then those below it, each after newline.
+// The quotes keep a key or a name from forging a line or steering a terminal.
 func (s Snapshot) describe(b *strings.Builder, newline string) {
 	fmt.Fprintf(b, ": limit %d", s.Limit)
 	for _, count := range []struct {
