@@ -415,6 +415,11 @@ func TestWaitsOwnErrorFailsAtOnce(t *testing.T) {
 			defer cancel()
 			return fmt.Errorf("%w: would exceed context deadline", tk.ErrBoom)
 		}, 0},
+		{"cancels its own deadline later", func(ctx context.Context) error {
+			_, cancel := context.WithTimeout(ctx, time.Second)
+			time.AfterFunc(time.Second, cancel)
+			return fmt.Errorf("%w: would exceed context deadline", tk.ErrBoom)
+		}, 0},
 		{"waits, and then has a deadline of its own", func(ctx context.Context) error {
 			tk.Sleep(ctx, time.Second)
 			_, cancel := context.WithTimeout(ctx, time.Second)
@@ -457,10 +462,11 @@ func TestForeseenDeadlineIsNoFailure(t *testing.T) {
 	}
 	type derive = func(context.Context) (context.Context, context.CancelFunc)
 	for name, steps := range map[string][]derive{
-		"the very context": nil,
-		"WithCancel":       {context.WithCancel},
-		"a later deadline": {inAMinute},
-		"both":             {context.WithCancel, inAMinute},
+		"the very context":      nil,
+		"WithCancel":            {context.WithCancel},
+		"a later deadline":      {inAMinute},
+		"both":                  {context.WithCancel, inAMinute},
+		"several, side by side": {inAMinute, nil, inAMinute, nil, inAMinute},
 	} {
 		tk.Bubble(t, name, func(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), 2500*time.Millisecond)
@@ -471,7 +477,12 @@ func TestForeseenDeadlineIsNoFailure(t *testing.T) {
 				defer calls.Enter()()
 				return nil
 			}, batch.WithRateLimit(func(ctx context.Context) error {
+				given := ctx
 				for _, step := range steps {
+					if step == nil {
+						ctx = given
+						continue
+					}
 					derived, cancel := step(ctx)
 					defer cancel()
 					ctx = derived

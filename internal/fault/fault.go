@@ -48,16 +48,20 @@ func Retryable(ctx context.Context, err error) (ok bool, final error) {
 
 // Pair is fmt.Errorf for two wrapped errors, except that it calls none of their
 // methods until its message is asked for. format has a %v for each.
-func Pair(format string, first, second error) error { return &pair{format, first, second} }
+func Pair(format string, first, second error) error { return &pair{format, first, second, false} }
+
+// CutOff returns the error of a call whose backoff was ended by why, after an attempt that returned last.
+func CutOff(why, last error) error { return &pair{"%v (after: %v)", why, last, true} }
 
 type pair struct {
 	format        string
 	first, second error
+	cutOff        bool
 }
 
 func (e *pair) Error() string   { return fmt.Sprintf(e.format, e.first, e.second) }
 func (e *pair) Unwrap() []error { return []error{e.first, e.second} }
-func (e *pair) NoJoin()         {} // tells batch.ErrorAt and IsCancellation not to look inside
+func (e *pair) CutOff() bool    { return e.cutOff } // batch.ErrorAt does not look inside an error with this method
 
 // Mask returns err, but if that holds the answer of another run or group, it returns an
 // error that matches all that err does except batch.ErrNotStarted and batch.ErrInterrupted.

@@ -49,7 +49,7 @@ func unwrap(err error) (inside []error) {
 		inside = []error{p}
 	}
 	switch e := err.(type) {
-	case interface{ WrappedErrors() []error }: // a join of hashicorp/go-multierror
+	case hashicorpJoin:
 		return e.WrappedErrors()
 	case interface{ Errors() []error }: // a join of uber-go/multierr
 		return e.Errors()
@@ -59,6 +59,13 @@ func unwrap(err error) (inside []error) {
 		return e.Unwrap()
 	}
 	return inside
+}
+
+// A hashicorpJoin is a join of hashicorp/go-multierror. The plain wrappers of hashicorp/errwrap
+// have WrappedErrors too, and list their own words there, which would pass for a failure.
+type hashicorpJoin interface {
+	WrappedErrors() []error
+	ErrorOrNil() error
 }
 
 // isOfARun says whether a run has started the first item of e. In an Error that was

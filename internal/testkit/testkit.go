@@ -65,6 +65,7 @@ type Multierror []error
 
 func (Multierror) Error() string            { return "multierror" }
 func (m Multierror) WrappedErrors() []error { return m }
+func (m Multierror) ErrorOrNil() error      { return m }
 func (m Multierror) Unwrap() error          { return chain(m) }
 
 type chain []error
