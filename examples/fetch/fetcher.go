@@ -65,7 +65,8 @@ func (f *fetcher) fetchPlain(ctx context.Context, jobs []*job) {
 	}
 }
 
-var backoff = batch.Backoff(math.MaxInt, 100*time.Millisecond, 5*time.Second)
+// The ten retries of -adaptive take more than 80 seconds, so they outlast a quota of a minute.
+var backoff = batch.Backoff(math.MaxInt, 200*time.Millisecond, time.Minute)
 
 func (f *fetcher) policy(attempt int, err error) (wait time.Duration, retry bool) {
 	wait, _ = backoff(attempt, err)

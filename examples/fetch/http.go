@@ -1,14 +1,17 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
+	"net/url"
+	"regexp"
 	"strconv"
-	"strings"
 	"time"
 )
 
@@ -45,8 +48,8 @@ func (s status) temporary() bool {
 
 // A statusError is a final response whose status is not 2xx.
 type statusError struct {
-	status     status
-	retryAfter string
+	status status
+	header http.Header
 }
 
 func (e *statusError) Error() string { return e.status.String() }
@@ -56,10 +59,10 @@ type roundTripper func(*http.Request) (*http.Response, error)
 
 func (send roundTripper) RoundTrip(req *http.Request) (*http.Response, error) { return send(req) }
 
-// get makes one attempt at url, in which net/http follows the redirects. send must
+// get makes one attempt at rawURL, in which net/http follows the redirects. send must
 // answer as download does.
-func get(ctx context.Context, send roundTripper, url string) (page, error) {
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+func get(ctx context.Context, send roundTripper, rawURL string) (page, error) {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, rawURL, nil)
 	if err != nil {
 		return page{}, err
 	}
@@ -73,6 +76,9 @@ func get(ctx context.Context, send roundTripper, url string) (page, error) {
 	return page{status(resp.StatusCode), resp.ContentLength}, nil
 }
 
+// net/http sends a query as it is, also with what RFC 3986, section 3.4, does not allow.
+var notInQuery = regexp.MustCompile(`[^\w.~!$&'()*+,;=:@/?%-]`)
+
 // download makes a single request and reads its body, so the server is done with it when
 // download returns. Only the size of the body is kept, in ContentLength. A status other
 // than 2xx or 3xx is an error.
@@ -80,6 +86,7 @@ func (f *fetcher) download(req *http.Request) (*http.Response, error) {
 	ctx, cancel := context.WithCancel(req.Context())
 	defer cancel()
 	req = req.Clone(ctx)
+	req.URL.RawQuery = notInQuery.ReplaceAllStringFunc(req.URL.RawQuery, url.PathEscape)
 	req.Header.Del("Referer") // after a redirect it holds the previous URL, with any token in its query
 	resp, err := f.transport.RoundTrip(req)
 	if err != nil {
@@ -100,7 +107,7 @@ func (f *fetcher) download(req *http.Request) (*http.Response, error) {
 		io.CopyN(io.Discard, resp.Body, 1<<20)
 	}
 	if resp.StatusCode < 200 || resp.StatusCode >= 400 {
-		return nil, &statusError{status(resp.StatusCode), resp.Header.Get("Retry-After")}
+		return nil, &statusError{status(resp.StatusCode), resp.Header}
 	}
 	resp.Body = http.NoBody
 	return resp, nil
@@ -116,25 +123,21 @@ func overloaded(err error) bool {
 	return errors.Is(err, context.DeadlineExceeded) || errors.As(err, &network) && network.Timeout()
 }
 
-// curable says whether a second request might go better.
+// net/http has no types for these errors, each of a redirect that cannot be followed.
+var badRedirect = regexp.MustCompile(`^(stopped after \d+ redirects|failed to parse Location|unsupported protocol|http: no Host)`)
+
+// curable says whether a second request might go better. It lists what is permanent,
+// because a connection can break in more ways than a list would hold.
 func curable(err error) bool {
 	var response *statusError
 	if errors.As(err, &response) {
 		return response.status.temporary()
 	}
-	return overloaded(err) || errors.As(err, new(*net.OpError)) ||
-		errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||
-		errors.As(err, new(streamError)) || strings.Contains(err.Error(), "server sent GOAWAY") // has no exported type
+	var dns *net.DNSError
+	permanent := errors.As(err, &dns) && dns.IsNotFound || errors.As(err, new(*net.AddrError)) ||
+		errors.As(err, new(*tls.CertificateVerificationError)) || errors.Is(err, http.ErrSchemeMismatch)
+	return !permanent && !badRedirect.MatchString(err.Error())
 }
-
-// A streamError is a reset HTTP/2 stream. net/http does not export its own type, but
-// lets errors.As fill any struct with these fields.
-type streamError struct {
-	StreamID, Code uint32
-	Cause          error
-}
-
-func (e streamError) Error() string { return fmt.Sprint("stream error ", e.Code) }
 
 const maxRetryAfter = time.Minute
 
@@ -144,10 +147,11 @@ func retryAfter(err error) time.Duration {
 	if !errors.As(err, &response) {
 		return 0
 	}
-	if date, err := http.ParseTime(response.retryAfter); err == nil {
-		return min(time.Until(date), maxRetryAfter)
+	if date, err := http.ParseTime(response.header.Get("Retry-After")); err == nil {
+		sent, _ := http.ParseTime(response.header.Get("Date")) // the server's clock may differ from ours
+		return min(date.Sub(cmp.Or(sent, time.Now())), maxRetryAfter)
 	}
 	// This gives 0 for what is no number, and 65,535 for a larger one.
-	seconds, _ := strconv.ParseUint(response.retryAfter, 10, 16)
+	seconds, _ := strconv.ParseUint(response.header.Get("Retry-After"), 10, 16)
 	return min(time.Duration(seconds)*time.Second, maxRetryAfter)
 }

@@ -99,6 +99,7 @@ func TestHandshakeTimeoutIsCurable(t *testing.T) {
 func TestPolicyWaitsAsTheServerAsks(t *testing.T) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Retry-After", r.URL.Path[1:])
+		w.Header()["Date"] = nil // without one, a date counts from the client's clock
 		w.WriteHeader(http.StatusTooManyRequests)
 	}))
 	defer server.Close()

@@ -50,3 +50,24 @@ func TestSpellingsOfAHostShareItsLimit(t *testing.T) {
 		tk.Equal(t, url, j.host, want)
 	}
 }
+
+func TestQueryIsEncodedAsFarAsItNeeds(t *testing.T) {
+	const typed, sent = `q=two words&city=Köln&is="a|b"&kept=a%2Fb+c/d?`, `q=two%20words&city=K%C3%B6ln&is=%22a%7Cb%22&kept=a%2Fb+c/d?`
+	url := listen(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/old" {
+			w.Header().Set("Location", "/?"+typed)
+			w.WriteHeader(http.StatusFound)
+			return
+		}
+		tk.Equal(t, "query", r.URL.RawQuery, sent)
+	})
+	inEachMode(t, func(t *testing.T, mode string) {
+		start(t, mode, url+"/?"+typed, url+"/old").expect(t, 0, regexp.QuoteMeta(url+"/?"+typed)+"  200 OK, 0 bytes\n.*/old  200 OK, 0 bytes\n", "")
+	})
+}
+
+// These are the arguments that xargs makes of lists that were saved on Windows.
+func TestByteOrderMarksAndBlankLinesAreSkipped(t *testing.T) {
+	url, _ := serve(t)
+	start(t, "\ufeff"+url+"/ok\r", "\r", "\ufeff\r", url+"/ok\r").expect(t, 0, "("+url+"/ok  200 OK, 5 bytes\n){2}", "")
+}

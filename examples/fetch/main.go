@@ -78,14 +78,8 @@ func parseFlags() (s settings, jobs []*job) {
 	}
 	flag.Parse()
 	if s.adaptive {
-		given := map[string]bool{}
-		flag.Visit(func(f *flag.Flag) { given[f.Name] = true })
-		if !given["limit"] {
-			s.limit = 64
-		}
-		if !given["retries"] {
-			s.retries = 10
-		}
+		s.limit, s.retries = 64, 10
+		flag.Parse() // again, so that the flags that were given replace these defaults
 	}
 
 	require(s.limit >= 1, "-limit must be at least 1")
@@ -94,9 +88,12 @@ func parseFlags() (s settings, jobs []*job) {
 	require(s.retries >= 0, "-retries must not be negative")
 	for _, arg := range flag.Args() {
 		require(!strings.HasPrefix(arg, "-") || arg == "-", arg+" must come before the URLs")
-		j, err := newJob(strings.TrimSpace(arg))
-		require(err == nil, fmt.Sprint(err))
-		jobs = append(jobs, j)
+		// xargs passes on the byte order mark of a file, and the CR of each line, a blank one too.
+		if url := strings.TrimSpace(strings.TrimPrefix(arg, "\ufeff")); url != "" || arg == "" {
+			j, err := newJob(url)
+			require(err == nil, fmt.Sprint(err))
+			jobs = append(jobs, j)
+		}
 	}
 	return s, jobs
 }
