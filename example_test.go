@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os/exec"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -173,38 +172,32 @@ func ExampleWithProgress() {
 	// the last mail: not started
 }
 
-// Commands with a timeout each, told apart from the end of the whole run. Ctrl-C in a
-// terminal reaches the commands too, so their errors can come before the
-// cancellation, and then count as failures.
+// Queries with a timeout each, told apart from the end of the whole run.
 func ExampleWithTimeout() {
-	sleep := func(ctx context.Context, seconds string) error {
-		cmd := exec.CommandContext(ctx, "sleep", seconds)
-		cmd.WaitDelay = time.Second // in case a child of the command keeps its output open
-		if _, err := cmd.Output(); err != nil {
-			return errors.Join(err, ctx.Err()) // by itself, err says only "signal: killed"
-		}
-		return nil
+	query := func(ctx context.Context, _ string) error { // stands for a server that never answers
+		<-ctx.Done()
+		return ctx.Err()
 	}
 	explain := func(err error) {
 		switch {
 		case errors.Is(err, batch.ErrInterrupted), errors.Is(err, batch.ErrNotStarted):
 			fmt.Println("the run was stopped")
 		case errors.Is(err, context.DeadlineExceeded):
-			fmt.Println("the command timed out")
+			fmt.Println("the query timed out")
 		default:
-			fmt.Println("the command ended:", err)
+			fmt.Println("the query ended:", err)
 		}
 	}
 
-	err := batch.ForEach(context.Background(), 2, []string{"600"}, sleep, batch.WithTimeout(50*time.Millisecond))
+	err := batch.ForEach(context.Background(), 2, []string{"sales"}, query, batch.WithTimeout(50*time.Millisecond))
 	explain(batch.ErrorAt(err, 0))
 
 	ctx, cancel := context.WithTimeout(context.Background(), 50*time.Millisecond)
 	defer cancel()
-	err = batch.ForEach(ctx, 2, []string{"600"}, sleep, batch.WithTimeout(time.Hour))
+	err = batch.ForEach(ctx, 2, []string{"sales"}, query, batch.WithTimeout(time.Hour))
 	explain(batch.ErrorAt(err, 0))
 	// Output:
-	// the command timed out
+	// the query timed out
 	// the run was stopped
 }
 

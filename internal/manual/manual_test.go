@@ -4,6 +4,7 @@ package manual
 import (
 	"bytes"
 	"go/ast"
+	"go/build"
 	"go/doc"
 	"go/format"
 	"go/importer"
@@ -83,6 +84,9 @@ func readExamples(t *testing.T, fset *token.FileSet) map[string]*doc.Example {
 		before := len(examples)
 		files, _ := filepath.Glob(filepath.Join("..", "..", dir, "*_test.go"))
 		for _, name := range files {
+			if match, err := build.Default.MatchFile(filepath.Split(name)); err == nil && !match {
+				continue // it is for another operating system
+			}
 			file, err := parser.ParseFile(fset, name, nil, parser.ParseComments)
 			if err != nil {
 				t.Fatal(err)
