@@ -16,7 +16,8 @@ import (
 )
 
 // A walk of a directory tree, eight folders at a time. A folder that cannot be read is
-// reported, and stops nothing. Symbolic links are not followed, so they cannot loop.
+// reported, and stops nothing. Symbolic links are not followed, so they cannot loop. A stop
+// waits for the visit and the reads under way, so a network drive that hangs holds it up.
 func Example_treeWalk() {
 	root, err := os.MkdirTemp("", "tree")
 	if err != nil {
@@ -42,8 +43,8 @@ func Example_treeWalk() {
 }
 
 // walk calls visit for everything under root, on the caller's goroutine and in no
-// particular order. It returns the folders that it could not read, or had not read when
-// ctx ended, each with the reason. The walk is complete only if there are none.
+// particular order. It returns the folders that it could not read, or had not finished
+// when ctx ended, each with the reason. The walk is complete only if there are none.
 func walk(ctx context.Context, root string, visit func(path string, entry fs.DirEntry)) (unread map[string]error) {
 	unread = map[string]error{}
 	read := func(_ context.Context, dir string) ([]fs.DirEntry, error) { return os.ReadDir(dir) }
@@ -60,6 +61,10 @@ func walk(ctx context.Context, root string, visit func(path string, entry fs.Dir
 			unread[folder.Item] = folder.Err
 		}
 		for _, entry := range folder.Value { // beside an error, those that were read before it
+			if ctx.Err() != nil {
+				unread[folder.Item] = ctx.Err()
+				break
+			}
 			path := filepath.Join(folder.Item, entry.Name())
 			visit(path, entry)
 			if entry.IsDir() {
