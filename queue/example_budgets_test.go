@@ -13,7 +13,9 @@ import (
 
 // A job for an API that allows so many requests and so many tokens a minute. A
 // Retry-After holds up every call but the one whose turn has begun. It is obeyed however
-// long it is, so give the job a deadline if it must end.
+// long it is, so give the job a deadline if it must end. A panic stops the job. An error
+// does not, even if every call is billed and fails: to give up after a few, see the example
+// of batch.WithProgress.
 func Example_apiBudgets() {
 	// With golang.org/x/time/rate, these are the Wait and the WaitN of two limiters, such
 	// as rate.NewLimiter(500.0/60, 10) and rate.NewLimiter(90_000.0/60, 8_000). A prompt
@@ -57,7 +59,7 @@ type tryLaterError struct{ retryAfter time.Duration }
 func (e tryLaterError) Error() string { return fmt.Sprint("try again in ", e.retryAfter) }
 
 // completeAll returns the answers in the order of prompts, and batch.ErrorAt tells which
-// of them are missing. When ctx ends, the calls in flight get a minute to finish.
+// of them are missing. When ctx ends or a call panics, the calls in flight get a minute to finish.
 func completeAll(ctx context.Context, api meteredAPI, prompts []string) ([]string, error) {
 	// The calls ask the limiters one at a time. Any call that was already waiting in a
 	// limiter would go out during a pause.
@@ -70,10 +72,18 @@ func completeAll(ctx context.Context, api meteredAPI, prompts []string) ([]strin
 		time.AfterFunc(later.retryAfter, turn.Pause())
 		return batch.Backoff(5, time.Second, time.Minute)(attempt, err)
 	})
+	// A bug in reading the answers would otherwise lose every one that is paid for.
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	stopAtPanic := batch.WithProgress(func(p batch.Progress) {
+		if errors.As(p.Err, new(*batch.PanicError)) {
+			stop(errors.New("a call panicked"))
+		}
+	})
 	return batch.Map(ctx, 16, prompts, func(ctx context.Context, prompt string) (string, error) {
 		paced := batch.WithRateLimit(func(ctx context.Context) error { return turn.Do(ctx, api.budgetFor(prompt)) })
 		return batch.Wrap(api.complete, paced, retry, batch.WithTimeout(5*time.Minute), batch.WithGrace(time.Minute))(ctx, prompt)
-	}, batch.ContinueOnError())
+	}, batch.ContinueOnError(), stopAtPanic)
 }
 
 // budgetFor returns a function that waits until prompt fits both budgets. The tokens come

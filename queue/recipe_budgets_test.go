@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -62,6 +63,16 @@ func (j *meteredJob) run(ctx context.Context, answer func(ctx context.Context, n
 	return err
 }
 
+// answered counts the prompts that have an answer, given the error of run.
+func (*meteredJob) answered(err error) (n int) {
+	for i := range 40 {
+		if batch.ErrorAt(err, i) == nil {
+			n++
+		}
+	}
+	return n
+}
+
 func TestAPIBudgetsLetOneCallAtMostPassARetryAfter(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var job meteredJob
@@ -104,14 +115,42 @@ func TestAPIBudgetsListAFailureAndFinishPaidCallsAtShutdown(t *testing.T) {
 			}
 			return tk.Sleep(ctx, 30*time.Second)
 		})
-		answered := 0
-		for i := range 40 {
-			if batch.ErrorAt(err, i) == nil {
-				answered++
-			}
-		}
 		tk.Equal(t, "starts", fmt.Sprint(job.starts), "[3s 6s 9s]")
-		tk.Equal(t, "answers", answered, 2)
+		tk.Equal(t, "answers", job.answered(err), 2)
 		tk.Equal(t, "failures", len(tk.As[*batch.Error](t, err).Failures), 1)
+	})
+}
+
+func TestAPIBudgetsStopAtAPanicAndFinishThePaidCalls(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var job meteredJob
+		err := job.run(t.Context(), func(ctx context.Context, nth int) error {
+			if err := tk.Sleep(ctx, 10*time.Second); err != nil || nth > 1 {
+				return err
+			}
+			panic("the answer has no choices")
+		})
+		tk.Equal(t, "starts", fmt.Sprint(job.starts), "[3s 6s 9s 12s]")
+		tk.Equal(t, "answers", job.answered(err), 3)
+		tk.Equal(t, "stacks in the message", strings.Count(fmt.Sprint(err), "[running"), 1)
+		tk.Contains(t, fmt.Sprint(err), "the answer has no choices")
+	})
+}
+
+func TestAPIBudgetsPayForFewCallsWhenEachPanics(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var calls tk.Gauge
+		_, err := completeAll(t.Context(), meteredAPI{
+			waitForRequest: func(context.Context) error { return nil },
+			waitForTokens:  func(context.Context, int) error { return nil },
+			complete: func(context.Context, string) (string, error) {
+				defer calls.Enter()()
+				time.Sleep(time.Second)
+				panic("the answer has no choices")
+			},
+		}, make([]string, 1000))
+		tk.AtMost(t, "calls", calls.Calls(), 2*16) // a slot can start another before its panic is reported
+		tk.As[*batch.PanicError](t, err)
+		tk.Is(t, batch.ErrorAt(err, 999), batch.ErrNotStarted)
 	})
 }
