@@ -15,8 +15,10 @@ import (
 )
 
 // A service that answers 503 rather than let requests pile up, and at shutdown finishes
-// those that it has accepted. Its work is retried once, so it must be safe to repeat. All
-// clients share one line, so one that floods it gets the others refused: PerKey parts them.
+// those that it has accepted. It leaves retries to its clients, since a backoff would keep a
+// slot from other requests. All clients share one line, so one that floods it gets the others
+// refused: PerKey parts them.
+//
 // A panic frees its slot and goes on to net/http, which logs it and drops the connection.
 func Example_service() {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
@@ -57,7 +59,7 @@ func Example_service() {
 // they get 25 seconds. If that is not enough, it cancels them and returns an error.
 func serveReports(shutdown context.Context, listener net.Listener, limit int,
 	render func(ctx context.Context, name string) (string, error)) error {
-	q := queue.New(limit).WithMaxWaiting(2 * limit).WithRetry(batch.Backoff(2, 100*time.Millisecond, 0))
+	q := queue.New(limit).WithMaxWaiting(2 * limit)
 	limited := queue.Wrap(q, batch.Wrap(render, batch.WithTimeout(10*time.Second)))
 
 	mux := http.NewServeMux()

@@ -59,8 +59,37 @@ func TestServiceDoesNotAnswer200WhenItsWorkFails(t *testing.T) {
 		logged, attempts := captureLog(t), 0
 		answers, _ := askService(t, endsAfter(t, time.Minute), 1, func(context.Context) error { attempts++; return tk.ErrBoom })
 		tk.Equal(t, "answers", answers, "500 at 0s")
-		tk.Equal(t, "attempts", attempts, 2)
+		tk.Equal(t, "attempts", attempts, 1)
 		tk.Contains(t, logged.String(), "/reports/sales", "boom")
+	})
+}
+
+func TestServiceHasRoomForGoodRequestsAmongManyThatFail(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		captureLog(t)
+		listener, transport := listen(t)
+		statuses := make(chan string, 200)
+		for i := range cap(statuses) {
+			time.AfterFunc(time.Duration(i)*5*time.Millisecond, func() {
+				name := []string{"good", "bad"}[i%2]
+				resp, err := (&http.Client{Transport: transport}).Get("http://service/reports/" + name)
+				if tk.Is(t, err, nil); err == nil {
+					resp.Body.Close()
+					statuses <- fmt.Sprint(name, " ", resp.StatusCode)
+				}
+			})
+		}
+		tk.Is(t, serveReports(endsAfter(t, time.Minute), listener, 4, func(ctx context.Context, name string) (string, error) {
+			if name == "bad" {
+				return "", tk.ErrBoom
+			}
+			return name, tk.Sleep(ctx, 10*time.Millisecond)
+		}), nil)
+		counts := map[string]int{}
+		for range len(statuses) {
+			counts[<-statuses]++
+		}
+		tk.Equal(t, "answers", fmt.Sprint(counts), "map[bad 500:100 good 200:100]")
 	})
 }
 
@@ -68,12 +97,12 @@ func TestServiceCancelsWorkThatOutlastsTheShutdown(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		captureLog(t)
 		var renders tk.Gauge
-		answers, err := askService(t, endsAfter(t, time.Second), 2, func(ctx context.Context) error {
+		answers, err := askService(t, endsAfter(t, time.Second), 3, func(ctx context.Context) error {
 			defer renders.Enter()()
 			return tk.Sleep(ctx, time.Hour)
 		})
 		synctest.Wait()
-		tk.Equal(t, "answers", answers, "500 at 20s, cut off")
+		tk.Equal(t, "answers", answers, "500 at 10s, 500 at 20s, cut off")
 		tk.Is(t, err, context.DeadlineExceeded)
 		tk.Equal(t, "renders still running", renders.Now(), 0)
 	})
