@@ -13,6 +13,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/batch/batch"
@@ -21,7 +23,9 @@ import (
 
 // A crawler: 16 requests in all and 2 to one host, a crawl delay, a depth limit, and
 // retries that keep the whole host waiting for its Retry-After. It leaves out robots.txt
-// and the parsing of HTML, and it follows links to any host, private ones too.
+// and the parsing of HTML, and it follows links to any host, private ones too. It gives up
+// on a host that only fails. One that answers now and then can hold up the end, so give the
+// crawl a deadline if it must end.
 func Example_crawler() {
 	site := http.NewServeMux()
 	site.Handle("/old", http.RedirectHandler("/new", http.StatusMovedPermanently))
@@ -53,9 +57,8 @@ type page struct {
 // crawl fetches each page within maxDepth links of start once, until ctx ends. A redirect
 // counts as a link, so it keeps to the limit of its target, and no chain of them is endless.
 func crawl(ctx context.Context, transport http.RoundTripper, start *url.URL, maxDepth int, delay time.Duration) map[string]*page {
-	fetch := func(ctx context.Context, u *url.URL) ([]*url.URL, error) { return fetchLinks(ctx, transport, u) }
 	host := queue.PerKey[string](queue.New(16), 2)
-	fetches := queue.NewGroup(ctx, batch.Wrap(fetch, batch.WithTimeout(time.Minute)))
+	fetches := queue.NewGroup(ctx, batch.Wrap(fetchOrGiveUp(transport), batch.WithTimeout(time.Minute)))
 
 	pages := map[string]*page{}
 	var visit func(links []*url.URL, depth int)
@@ -90,16 +93,38 @@ type temporaryError struct {
 
 func (e temporaryError) Unwrap() error { return e.error }
 
-// retryPolitely pauses host for a Retry-After. One of more than five minutes would hold up
-// the end of the crawl, so the page fails instead, and each other page is still tried once.
+const maxRetryAfter = 5 * time.Minute
+
+// retryPolitely pauses host for a Retry-After. One above maxRetryAfter would hold up the end
+// of the crawl, so the page fails instead.
 func retryPolitely(host *queue.Queue) batch.RetryPolicy {
 	return func(attempt int, err error) (time.Duration, bool) {
 		var temporary temporaryError
-		if !errors.As(err, &temporary) || temporary.retryAfter > 5*time.Minute {
+		if !errors.As(err, &temporary) || temporary.retryAfter > maxRetryAfter {
 			return 0, false
 		}
 		time.AfterFunc(temporary.retryAfter, host.Pause())
 		return batch.Backoff(4, time.Second, time.Minute)(attempt, err)
+	}
+}
+
+// fetchOrGiveUp returns a function that calls fetchLinks. Once a host's temporary errors in
+// a row have cost half an hour, the rest of its pages fail without a request.
+func fetchOrGiveUp(transport http.RoundTripper) func(context.Context, *url.URL) ([]*url.URL, error) {
+	var costs sync.Map // by host, in nanoseconds
+	return func(ctx context.Context, u *url.URL) ([]*url.URL, error) {
+		entry, _ := costs.LoadOrStore(u.Hostname(), new(atomic.Int64))
+		cost, start := entry.(*atomic.Int64), time.Now()
+		if time.Duration(cost.Load()) >= 30*time.Minute {
+			return nil, errors.New("gave up on a host that keeps failing")
+		}
+		links, err := fetchLinks(ctx, transport, u)
+		if temporary := (temporaryError{}); errors.As(err, &temporary) {
+			cost.Add(int64(time.Since(start) + min(max(temporary.retryAfter, 0), maxRetryAfter)))
+		} else {
+			cost.Store(0)
+		}
+		return links, err
 	}
 }
 
@@ -108,6 +133,7 @@ func normalize(u url.URL) *url.URL {
 	defaultPort := map[string]string{"http": ":80", "https": ":443"}[u.Scheme]
 	u.Host = strings.TrimSuffix(strings.ToLower(u.Host), defaultPort)
 	u.Path, u.Fragment = cmp.Or(u.Path, "/"), ""
+	u.RawQuery = strings.ReplaceAll(u.RawQuery, " ", "%20") // net/http encodes only the path
 	return &u
 }
 
@@ -134,7 +160,7 @@ func fetchLinks(ctx context.Context, transport http.RoundTripper, u *url.URL) (l
 	case code/100 == 3 && location != "":
 		hrefs = []string{location}
 	case code == http.StatusTooManyRequests || code >= 500:
-		return nil, temporaryError{errors.New(resp.Status), parseRetryAfter(resp.Header.Get("Retry-After"))}
+		return nil, temporaryError{errors.New(resp.Status), retryAfter(resp.Header)}
 	default:
 		return nil, errors.New(resp.Status)
 	}
@@ -144,6 +170,16 @@ func fetchLinks(ctx context.Context, transport http.RoundTripper, u *url.URL) (l
 		}
 	}
 	return links, nil
+}
+
+// retryAfter returns the wait that a response asks for. A date counts from the Date of the
+// response, if it has one, since the host's clock may differ from ours.
+func retryAfter(header http.Header) time.Duration {
+	until, untilErr := http.ParseTime(header.Get("Retry-After"))
+	if sent, err := http.ParseTime(header.Get("Date")); err == nil && untilErr == nil {
+		return until.Sub(sent)
+	}
+	return parseRetryAfter(header.Get("Retry-After"))
 }
 
 // parseRetryAfter reads a date, or a number of seconds.

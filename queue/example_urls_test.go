@@ -16,9 +16,10 @@ import (
 )
 
 // A list of URLs, 32 at a time and 4 to one host, with retries. A host that is down
-// holds no slot between attempts, and one that hangs at most 4, until the timeout. It leaves
-// out Retry-After, and a redirect counts against the host in the list, not its target's: the
-// crawler handles both. The bodies stay in memory.
+// holds no slot between attempts, and one that hangs at most 4. But that one holds up the
+// end, by three minutes for every four of its URLs. Retry-After is left out, and a redirect
+// counts against the host in the list, not its target's. The crawler handles all three. The
+// bodies stay in memory.
 func Example_urlList() {
 	site := http.NewServeMux()
 	site.HandleFunc("/docs/{name}", func(w http.ResponseWriter, r *http.Request) { io.WriteString(w, r.PathValue("name")) })
@@ -78,6 +79,7 @@ func download(ctx context.Context, client *http.Client, link string) ([]byte, er
 	if err != nil || hostName(link) == "" {
 		return nil, fmt.Errorf("%w: not an http:// or https:// URL", errPermanent)
 	}
+	req.URL.RawQuery = strings.ReplaceAll(req.URL.RawQuery, " ", "%20") // net/http encodes only the path
 	resp, err := client.Do(req)
 	if err != nil {
 		return nil, err

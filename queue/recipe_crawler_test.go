@@ -55,6 +55,95 @@ func TestCrawlerObeysARetryAfterWithinReason(t *testing.T) {
 	}
 }
 
+func TestCrawlerCountsARetryAfterFromTheClockOfTheHost(t *testing.T) {
+	for _, skew := range []time.Duration{-time.Minute, time.Hour} {
+		tk.Bubble(t, skew.String(), func(t *testing.T) {
+			w := newWeb(t, func(w http.ResponseWriter, _ *http.Request, _ string, nth int) {
+				if now := time.Now().UTC().Add(skew); nth == 1 {
+					w.Header().Set("Date", now.Format(http.TimeFormat))
+					w.Header().Set("Retry-After", now.Add(20*time.Second).Format(http.TimeFormat))
+					w.WriteHeader(http.StatusTooManyRequests)
+				}
+			})
+			w.crawl(t.Context(), 0)
+			tk.Equal(t, "requests", fmt.Sprint(w.requests("")), "[0s 20s]")
+		})
+	}
+}
+
+// crawlBadHost crawls a page that links to 200 pages of bad.test, which serve answers. It
+// returns how many of those were fetched, and how many were given up.
+func crawlBadHost(t *testing.T, serve func(w http.ResponseWriter, r *http.Request, nth int)) (fetched, givenUp int) {
+	w := newWeb(t, func(w http.ResponseWriter, r *http.Request, _ string, nth int) {
+		if r.Host == "bad.test" {
+			serve(w, r, nth)
+		} else {
+			io.WriteString(w, strings.Join(numbered("//bad.test/%d", 200), " "))
+		}
+	})
+	pages := w.crawl(t.Context(), 1)
+	for _, link := range numbered("https://bad.test/%d", 200) {
+		if err := pages[link].err; err == nil {
+			fetched++
+		} else if strings.Contains(err.Error(), "gave up") {
+			givenUp++
+		}
+	}
+	return fetched, givenUp
+}
+
+func TestCrawlerGivesUpOnAHostThatOnlyCostsTime(t *testing.T) {
+	for _, retryAfter := range []string{"300", "30", "64800", "no answer"} {
+		tk.Bubble(t, retryAfter, func(t *testing.T) {
+			start := time.Now()
+			fetched, givenUp := crawlBadHost(t, func(w http.ResponseWriter, r *http.Request, _ int) {
+				if retryAfter == "no answer" {
+					<-r.Context().Done()
+					panic(http.ErrAbortHandler)
+				}
+				w.Header().Set("Retry-After", retryAfter)
+				w.WriteHeader(http.StatusServiceUnavailable)
+			})
+			tk.Equal(t, "fetched", fetched, 0)
+			tk.AtLeast(t, "given up", givenUp, 180)
+			tk.AtMost(t, "time", time.Since(start), 35*time.Minute)
+		})
+	}
+}
+
+func TestCrawlerKeepsAHostThatAnswersBetweenItsFailures(t *testing.T) {
+	tk.Bubble(t, "each page is refused once", func(t *testing.T) {
+		fetched, _ := crawlBadHost(t, func(w http.ResponseWriter, _ *http.Request, nth int) {
+			if nth == 1 {
+				w.Header().Set("Retry-After", "60")
+				w.WriteHeader(http.StatusTooManyRequests)
+			}
+		})
+		tk.Equal(t, "fetched", fetched, 200)
+	})
+	tk.Bubble(t, "the first ten pages are broken", func(t *testing.T) {
+		fetched, _ := crawlBadHost(t, func(w http.ResponseWriter, r *http.Request, _ int) {
+			if len(r.URL.Path) == len("/0") {
+				w.WriteHeader(http.StatusInternalServerError)
+			}
+		})
+		tk.Equal(t, "fetched", fetched, 190)
+	})
+}
+
+func TestCrawlerFollowsALinkWithASpaceInItsQuery(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWeb(t, func(w http.ResponseWriter, _ *http.Request, page string, _ int) {
+			if page == "a.test/" {
+				w.Header().Set("Location", "/search?q=two words")
+				w.WriteHeader(http.StatusFound)
+			}
+		})
+		w.crawl(t.Context(), 1)
+		tk.Equal(t, "searches", len(w.requests("a.test/search")), 1)
+	})
+}
+
 func TestCrawlerEndsAChainOfEverNewRedirects(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newWeb(t, func(w http.ResponseWriter, r *http.Request, _ string, _ int) {

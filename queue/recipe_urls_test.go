@@ -93,3 +93,12 @@ func TestURLListFinishesWhatRunsAtShutdown(t *testing.T) {
 		}
 	})
 }
+
+func TestURLListTakesASpaceInAQuery(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWeb(t, func(w http.ResponseWriter, r *http.Request, _ string, _ int) { io.WriteString(w, r.FormValue("q")) })
+		bodies, errs := downloadAll(t.Context(), &http.Client{Transport: w.transport}, []string{"http://a.test/?q=two words"})
+		tk.Is(t, errs[0], nil)
+		tk.Equal(t, "body", string(bodies[0]), "two words")
+	})
+}
