@@ -1,6 +1,7 @@
 package stream_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,9 +14,11 @@ import (
 )
 
 // A log consumer. The events of one account are applied in order, and different accounts
-// side by side. A poison event, or one that panics, is set aside. Any other error is taken
-// for an outage and retried without end. That holds up the commits, and soon every account,
-// so apply should log it.
+// side by side. A poison event, or one that panics, is set aside, even if a bug makes them
+// all panic. A failure of the source or of a rate limit ends the consumer at once. Any other
+// error is taken for an outage and retried without end. That holds up the commits, and soon
+// every account and the source, so apply should log it. A source that is held up cannot
+// report a lost partition, so commit must refuse a consumer that has been replaced.
 func Example_logConsumer() {
 	events := []event{{0, "a", 50}, {1, "b", 20}, {2, "a", 0}, {3, "a", -30}}
 	books := &memoryBooks{balances: map[string]int{}, booked: map[int]bool{}}
@@ -60,23 +63,39 @@ type bookkeeper interface {
 // consume applies the events of log until shutdown, and then takes up to 30 seconds to
 // finish those in hand. However it ends, start it again after the last commit.
 func consume(shutdown context.Context, log stream.Source[event], books bookkeeper) error {
-	ctx, cancel := context.WithCancel(context.WithoutCancel(shutdown))
-	defer cancel()
-	defer context.AfterFunc(shutdown, func() { time.AfterFunc(30*time.Second, cancel) })()
+	ctx, cancel := context.WithCancelCause(context.WithoutCancel(shutdown))
+	defer cancel(nil)
+	defer context.AfterFunc(shutdown, func() { time.AfterFunc(30*time.Second, func() { cancel(nil) }) })()
+
+	// After a source has failed, a stream would still finish and commit the events in hand.
+	events := func(ctx context.Context, yield func(event) bool) error {
+		err := log(ctx, yield)
+		if err != nil && ctx.Err() == nil {
+			cancel(err)
+		}
+		return err
+	}
 
 	// To give up in an outage would let the next event of the account go first.
 	retry := batch.WithRetry(func(attempt int, err error) (time.Duration, bool) {
 		wait, _ := batch.Backoff(math.MaxInt, time.Second, time.Minute)(attempt, err)
 		return wait, !errors.Is(err, errPoison)
 	})
-	apply := batch.Wrap(books.apply, retry, batch.WithTimeout(time.Minute))
-	results := stream.TryMapByKey(8, log, func(e event) string { return e.account }, apply)
+	apply := func(ctx context.Context, e event) (int, error) {
+		balance, err := batch.Wrap(books.apply, retry, batch.WithTimeout(time.Minute))(ctx, e)
+		// The error of a rate limit is never retried. After the cancel, no result reaches settle.
+		if err != nil && !errors.Is(err, errPoison) && !errors.As(err, new(*batch.PanicError)) {
+			cancel(err)
+		}
+		return balance, err
+	}
+	results := stream.TryMapByKey(8, events, func(e event) string { return e.account }, apply)
 	for group, err := range stream.Chunk(results, 100, time.Second).Until(shutdown).All(ctx) {
 		if err == nil {
 			err = settle(ctx, group, books)
 		}
 		if err != nil {
-			return err
+			return cmp.Or(context.Cause(ctx), err) // so that a failure does not pass for a cancellation
 		}
 	}
 	return nil

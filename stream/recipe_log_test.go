@@ -71,6 +71,9 @@ func (l *ledger) apply(ctx context.Context, e event) (int, error) {
 		}
 	}
 	switch {
+	case e.offset == l.at && l.trouble == "rate limit":
+		storeIsDown := func(context.Context) error { return tk.ErrBoom }
+		return batch.Wrap(l.books.apply, batch.WithRateLimit(storeIsDown))(ctx, e)
 	case e.offset == panicOffset:
 		explode()
 	case e.offset == l.at && l.trouble == "shutdown":
@@ -131,6 +134,7 @@ func (l *ledger) run(trouble string, at int) (taken int, _ error) {
 func TestLogConsumerBooksEachEventOnceAndSetsOnlyPoisonAside(t *testing.T) {
 	for trouble, want := range map[string]error{
 		"shutdown": nil, "outage": context.Canceled, "read": tk.ErrBoom, "set aside": tk.ErrBoom, "commit": tk.ErrBoom,
+		"rate limit": tk.ErrBoom,
 	} {
 		tk.Bubble(t, trouble, func(t *testing.T) {
 			for _, at := range []int{0, 16, 18, 63, 64, 100, 149} {
@@ -162,6 +166,20 @@ func TestLogConsumerShutsDownDuringAnOutage(t *testing.T) {
 		err := consume(after(t, time.Hour), stream.FromSeq(slices.Values([]event{{0, "a", 1}})), downBooks{})
 		tk.Is(t, err, context.Canceled)
 		tk.Equal(t, "time", time.Since(start), time.Hour+30*time.Second)
+	})
+}
+
+func TestLogConsumerEndsWhenItsSourceFailsDuringAnOutage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start := time.Now()
+		err := consume(after(t, time.Hour), func(_ context.Context, yield func(event) bool) error {
+			yield(event{0, "a", 1})
+			time.Sleep(time.Minute)
+			return tk.ErrBoom
+		}, downBooks{})
+		tk.Is(t, err, tk.ErrBoom)
+		tk.IsNot(t, err, context.Canceled)
+		tk.Equal(t, "time", time.Since(start), time.Minute)
 	})
 }
 
