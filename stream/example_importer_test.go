@@ -1,6 +1,7 @@
 package stream_test
 
 import (
+	"bufio"
 	"context"
 	"encoding/csv"
 	"errors"
@@ -12,6 +13,7 @@ import (
 	"sync"
 	"testing/iotest"
 	"time"
+	"unicode/utf8"
 
 	"github.com/batch/batch"
 	"github.com/batch/batch/stream"
@@ -20,6 +22,7 @@ import (
 // An importer that resumes: it checks the rows of a CSV file in parallel, writes them in
 // groups, and keeps a checkpoint. Rows past the checkpoint may be written again, and out
 // of order, so they are stored under their numbers. The file must not change between runs.
+// An input that ends early without an error, as a pipe does if its writer dies, passes for whole.
 func Example_importer() {
 	var table sync.Map // stands for a database, and checkpoint for a value in it
 	checkpoint := 0
@@ -58,18 +61,35 @@ type row struct {
 
 // importCSV imports the rows of file that come after checkpoint, and returns nil only if
 // it got to the end. write stores a group, and returns the number of its last row. save
-// keeps the checkpoint for the next run. At shutdown, the rows in hand are still written.
-// That waits for a read under way, so open a network stream with the context of the shutdown.
+// keeps the checkpoint for the next run. At shutdown, the rows in hand get 30 seconds to be
+// written. After an early end, file is of no further use: open it again.
 func importCSV(shutdown context.Context, file io.Reader, checkpoint int,
 	write func(context.Context, []row) (last int, _ error), save func(checkpoint int) error) error {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(shutdown))
+	defer cancel()
+	defer context.AfterFunc(shutdown, func() { time.AfterFunc(30*time.Second, cancel) })()
+
+	// A Read of file cannot be cancelled, but one of a pipe can. The goroutine ends when its
+	// last Read of file returns.
+	rows := func(ctx context.Context, yield func(row) bool) error {
+		pr, pw := io.Pipe()
+		go func() {
+			_, err := io.Copy(pw, file)
+			pw.CloseWithError(err)
+		}()
+		defer pr.Close()
+		defer context.AfterFunc(ctx, func() { pw.CloseWithError(ctx.Err()) })()
+		return stream.FromSeq2(readRows(pr, checkpoint))(ctx, yield)
+	}
+
 	const writers = 4
-	checked := stream.Map(8, stream.FromSeq2(readRows(file, checkpoint)), checkRow)
+	checked := stream.Map(8, rows, checkRow)
 	groups := stream.Chunk(checked, 500, time.Second)
 	write = batch.Wrap(write, batch.WithTimeout(time.Minute), batch.WithRetry(batch.Backoff(4, time.Second, time.Minute)))
 	// The results come in input order, so the checkpoint never passes a row that is not
 	// stored. The window keeps groups from piling up before the writers.
 	written := stream.Map(writers, groups, write, stream.WithWindow(writers))
-	for last, err := range written.Until(shutdown).All(context.WithoutCancel(shutdown)) {
+	for last, err := range written.Until(shutdown).All(ctx) {
 		if err == nil {
 			err = save(last)
 		}
@@ -85,7 +105,9 @@ func importCSV(shutdown context.Context, file io.Reader, checkpoint int,
 func checkRow(_ context.Context, r row) (row, error) {
 	if len(r.fields) != 2 {
 		r.rejected = "it needs two fields"
-	} else if price, err := strconv.Atoi(r.fields[1]); err != nil {
+	} else if !utf8.ValidString(r.fields[0]) {
+		r.rejected = "the product is not in UTF-8"
+	} else if price, err := strconv.Atoi(strings.TrimSpace(r.fields[1])); err != nil {
 		r.rejected = "the price is no number"
 	} else {
 		r.price = price
@@ -93,13 +115,21 @@ func checkRow(_ context.Context, r row) (row, error) {
 	return r, nil
 }
 
-// readRows skips the header and the rows up to checkpoint. Broken quoting is an error,
-// because it leaves unknown where the next row begins.
+// readRows checks the header, and skips the rows up to checkpoint. Broken quoting is an
+// error, because it leaves unknown where the next row begins.
 func readRows(file io.Reader, checkpoint int) iter.Seq2[row, error] {
 	return func(yield func(row, error) bool) {
-		reader := csv.NewReader(file)
+		text := bufio.NewReader(file)
+		if mark, _ := text.Peek(3); string(mark) == "\ufeff" {
+			text.Discard(3)
+		}
+		reader := csv.NewReader(text)
 		reader.FieldsPerRecord = -1 // checkRow counts them
-		for number := 0; ; number++ {
+		if err := readHeader(reader); err != nil {
+			yield(row{}, err)
+			return
+		}
+		for number := 1; ; number++ {
 			fields, err := reader.Read()
 			if err == nil && number <= checkpoint {
 				continue
@@ -109,4 +139,20 @@ func readRows(file io.Reader, checkpoint int) iter.Seq2[row, error] {
 			}
 		}
 	}
+}
+
+// readHeader fails unless the file has the columns that checkRow expects.
+func readHeader(reader *csv.Reader) error {
+	reader.LazyQuotes = true // so that a bare CR after a quote is not taken for bad quoting
+	defer func() { reader.LazyQuotes = false }()
+	fields, err := reader.Read()
+	switch header := strings.Join(fields, ","); {
+	case err != nil && err != io.EOF:
+		return err
+	case strings.Contains(header, "\r") && utf8.ValidString(header):
+		return errors.New("the lines end in a bare CR: save the file with LF or CRLF")
+	case len(fields) != 2 || !strings.EqualFold(strings.ReplaceAll(header, " ", ""), "product,price"):
+		return fmt.Errorf("the file begins %.40q: it needs the two columns product,price, in UTF-8", header)
+	}
+	return nil
 }

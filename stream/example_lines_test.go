@@ -26,9 +26,9 @@ func ExampleSource_lines() {
 	// "" connection reset
 }
 
-// lines returns a source of the lines of r, of any length, without their endings or a
-// byte order mark. It can be cancelled while r is silent, and a line that an error cut off
-// does not pass for a whole one. After an early end, r is of no further use.
+// lines returns a source of the lines of r, of any length, without their LF or CRLF or a
+// byte order mark. A bare CR ends no line. It can be cancelled while r is silent, and a line
+// that an error cut off does not pass for a whole one. After an early end, r is of no further use.
 func lines(r io.Reader) stream.Source[string] {
 	return func(ctx context.Context, yield func(string) bool) error {
 		// A Read cannot be cancelled, and on os.Stdin not even Close ends it. So
