@@ -12,8 +12,7 @@ import (
 // A Snapshot is the state of a queue or key, and of all below it, at one moment.
 // It is plain data, fit for [encoding/json] and [expvar.Func].
 //
-// Running and Waiting include the calls of the keys below. The other counts are
-// those of this level alone.
+// Only Running and Waiting include the calls of the keys below.
 type Snapshot struct {
 	Key                     string        // as fmt.Sprint gives it; empty for the queue itself
 	Limit, Running, Waiting int           // as in Stats
@@ -36,10 +35,9 @@ type Call struct {
 }
 
 // Snapshot answers "why is nothing moving?" for the queue or key: it shows pauses,
-// gaps, backoffs, limits that have fallen, and the calls that have a name.
+// the gaps of [Queue.WithSpacing], backoffs, limits that have fallen, and the calls that have a name.
 //
-// No call starts or ends while the state is copied. That takes tens of milliseconds for
-// 100,000 keys, so poll a large queue with [Queue.Stats].
+// No call starts or ends while the state is copied, so poll a large queue with [Queue.Stats].
 //
 // Give a key that is a pointer a String method, or else all that it points to is read and shown.
 func (q *Queue) Snapshot() Snapshot { return newSnapshot(q.checked().s.Snapshot(q.settings.Key)) }
