@@ -22,9 +22,9 @@ func TestLimitFollowsTheCapacity(t *testing.T) {
 	}
 	var capacity, limit plotter.XYs
 	synctest.Test(t, func(*testing.T) {
-		start, q := time.Now(), newAdaptiveQueue(b.ceiling)
+		start, q := time.Now(), newAdaptiveQueue(client{ceiling: b.ceiling, retry: neverGiveUp})
 		done := make(chan score)
-		go func() { done <- drive(b, func() gate { return q.Do }) }()
+		go func() { done <- keepBusy(b, func() gate { return q.Do }) }()
 		for {
 			select {
 			case <-done:

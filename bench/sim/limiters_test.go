@@ -17,19 +17,39 @@ import (
 	"github.com/batch/batch/queue"
 )
 
-// neverGiveUp is the retry policy of every contender.
-var neverGiveUp = batch.Backoff(math.MaxInt, 10*time.Millisecond, time.Second)
+var (
+	neverGiveUp = batch.Backoff(math.MaxInt, 10*time.Millisecond, time.Second) // while speed is measured
+	tenAttempts = batch.Backoff(jobAttempts, jobBackoff, jobLongestBackoff)    // while lost items are counted
+)
 
-// A gate makes a call when its limiter lets it, and again until it succeeds. Every error
-// is an overload.
+// A gate makes a call when its limiter lets it, and again as its retry policy says. Every
+// error is an overload.
 type gate = func(context.Context, func(context.Context) error) error
+
+// A client is what a limiter is set up with.
+type client struct {
+	ceiling int
+	retry   batch.RetryPolicy
+	pause   time.Duration // after each refusal, as for a Retry-After
+}
+
+// newQueue returns a queue with the retries and pauses of c.
+func (c client) newQueue(limit int) *queue.Queue {
+	q := queue.New(limit)
+	return q.WithRetry(func(attempt int, err error) (time.Duration, bool) {
+		if c.pause > 0 {
+			time.AfterFunc(c.pause, q.Pause())
+		}
+		return c.retry(attempt, err)
+	})
+}
 
 type contender struct {
 	name    string
-	newGate func(ceiling int) gate
+	newGate func(client) gate
 }
 
-var ours = contender{"batch", func(ceiling int) gate { return newAdaptiveQueue(ceiling).Do }}
+var ours = contender{"batch", func(c client) gate { return newAdaptiveQueue(c).Do }}
 
 var peers = []contender{
 	fixed(8),
@@ -44,21 +64,28 @@ var peers = []contender{
 	}),
 }
 
-func newAdaptiveQueue(ceiling int) *queue.Queue {
-	return queue.New(ceiling).WithRetry(neverGiveUp).WithAdaptiveLimit(func(error) bool { return true })
+func newAdaptiveQueue(c client) *queue.Queue {
+	return c.newQueue(c.ceiling).WithAdaptiveLimit(func(error) bool { return true })
 }
 
 func fixed(limit int) contender {
-	return contender{fmt.Sprint("fixed ", limit), func(ceiling int) gate { return queue.New(min(limit, ceiling)).WithRetry(neverGiveUp).Do }}
+	return contender{fmt.Sprint("fixed ", limit), func(c client) gate { return c.newQueue(min(limit, c.ceiling)).Do }}
 }
 
-// retried gives retries to a limiter that has none. They are outside it, which leaves its slot free in a backoff.
+// retried gives retries and pauses to a limiter that has none. The retries are outside it, which
+// leaves its slot free in a backoff.
 func retried(name string, newLimiter func(ceiling int) gate) contender {
-	return contender{name, func(ceiling int) gate {
-		once := newLimiter(ceiling)
+	return contender{name, func(c client) gate {
+		once, unpaused := newLimiter(c.ceiling), queue.New(math.MaxInt)
 		call := batch.Wrap(func(ctx context.Context, fn func(context.Context) error) (struct{}, error) {
-			return struct{}{}, once(ctx, fn)
-		}, batch.WithRetry(neverGiveUp))
+			return struct{}{}, once(ctx, func(ctx context.Context) error {
+				err := unpaused.Do(ctx, fn)
+				if err != nil && c.pause > 0 {
+					time.AfterFunc(c.pause, unpaused.Pause())
+				}
+				return err
+			})
+		}, batch.WithRetry(c.retry))
 		return func(ctx context.Context, fn func(context.Context) error) error {
 			_, err := call(ctx, fn)
 			return err

@@ -3,6 +3,7 @@ package sim
 import (
 	"context"
 	"errors"
+	"math"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -17,17 +18,16 @@ type score struct {
 	successes float64
 	refused   float64 // the share of the attempts, chance and outages aside
 	crowding  float64 // calls for each worker
+	lost      int     // items that ran out of retries
 }
 
-// drive keeps each client of b supplied with items for the length of the run, and retries
-// them until they succeed. It must be called on a fake clock.
-func drive(b backEnd, newGate func() gate) score {
+// drive gives the clients of b that many items, or as many as they get through until ctx
+// ends. It must be called on a fake clock.
+func drive(ctx context.Context, b backEnd, items int, newGate func() gate) score {
 	var mu sync.Mutex
-	var items atomic.Int64
+	var taken, lost atomic.Int64
 	var callers sync.WaitGroup
 	s, start := newServer(b), time.Now()
-	ctx, cancel := context.WithTimeout(context.Background(), b.length)
-	defer cancel()
 	for range 1 + b.otherClients {
 		pass := newGate()
 		for range b.ceiling {
@@ -43,20 +43,41 @@ func drive(b backEnd, newGate func() gate) score {
 					return nil
 				}
 				for ctx.Err() == nil {
-					item = int(items.Add(1))
-					pass(ctx, attempt)
+					if item = int(taken.Add(1)); item > items {
+						return
+					}
+					if pass(ctx, attempt) != nil && ctx.Err() == nil {
+						lost.Add(1)
+					}
 				}
 			})
 		}
 	}
 	callers.Wait()
-	return score{s.successes, s.refusals / max(s.successes+s.refusals, 1), s.crowding}
+	return score{s.successes, s.refusals / max(s.successes+s.refusals, 1), s.crowding, int(lost.Load())}
 }
 
-// run returns the score of c on b.
+// keepBusy keeps each client of b supplied with items for the length of the run.
+func keepBusy(b backEnd, newGate func() gate) score {
+	ctx, cancel := context.WithTimeout(context.Background(), b.length)
+	defer cancel()
+	return drive(ctx, b, math.MaxInt, newGate)
+}
+
+// run returns the score of c on b, when items are retried until they succeed.
 func run(t *testing.T, b backEnd, c contender) (s score) {
-	synctest.Test(t, func(*testing.T) { s = drive(b, func() gate { return c.newGate(b.ceiling) }) })
+	synctest.Test(t, func(*testing.T) {
+		s = keepBusy(b, func() gate { return c.newGate(client{b.ceiling, neverGiveUp, b.pause}) })
+	})
 	return s
+}
+
+// lostItems returns how many items of a job c loses on b, with ten attempts for each.
+func lostItems(t *testing.T, b backEnd, items int, c contender) (lost int) {
+	synctest.Test(t, func(*testing.T) {
+		lost = drive(context.Background(), b, items, func() gate { return c.newGate(client{b.ceiling, tenAttempts, b.pause}) }).lost
+	})
+	return lost
 }
 
 // bestFixed returns the most successes that a fixed limit gets on b, however many of its
@@ -67,7 +88,7 @@ func bestFixed(t *testing.T, b backEnd) float64 {
 	successes := func(limit int) float64 {
 		limited := b
 		limited.ceiling = limit // further callers would only wait
-		return run(t, limited, fixed(limit)).successes
+		return max(run(t, limited, fixed(limit)).successes, 1)
 	}
 	if b.overload == nothing {
 		return successes(b.ceiling)

@@ -78,9 +78,22 @@ func (s *server) work(item int) (took time.Duration, cacheHit bool) {
 func (s *server) admit(now, work time.Duration) (took time.Duration, ok bool) {
 	capacity := s.capacityAt(now)
 	switch s.overload {
-	case refuses:
+	case refuses, refusesSlowly, shared:
 		if s.busyAt(now) >= capacity {
 			return 0, false
+		}
+		s.busyUntil(now + work)
+	case sheds: // none at the capacity, and all at twice that
+		load := max(float64(s.busyAt(now)+1)/float64(capacity), 1)
+		if s.luck.Float64() < load-1 {
+			return 0, false
+		}
+		work = scale(work, load)
+		s.busyUntil(now + work)
+	case hangs:
+		if s.busyAt(now) >= capacity {
+			s.busyUntil(now + s.timeout)
+			return s.timeout, false
 		}
 		s.busyUntil(now + work)
 	case queues:
@@ -96,10 +109,10 @@ func (s *server) admit(now, work time.Duration) (took time.Duration, ok bool) {
 	case slowsDown:
 		work = scale(work, math.Pow(max(float64(s.busyAt(now)+1)/float64(capacity), 1), s.power))
 		s.busyUntil(now + work)
-	case tokenBucket:
+	case tokenBucket, retryAfter:
 		s.tokens, s.filled = min(s.tokens+s.tokensFor(now-s.filled, capacity), s.burst), now
 		return s.takeToken(work)
-	case quota:
+	case quota, longQuota:
 		if now >= s.filled+s.window {
 			s.tokens, s.filled = s.tokensFor(s.window, capacity), now.Truncate(s.window)
 		}

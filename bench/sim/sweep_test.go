@@ -13,7 +13,7 @@ import (
 var (
 	report = flag.Bool("report", false, "run the peers too, print the tables, and draw the chart")
 	seed   = flag.Uint64("seed", 0, "the first seed; those below 2,800 were used for tuning")
-	count  = flag.Int("backends", 140, "how many back ends the sweep draws")
+	count  = flag.Int("backends", 130, "how many back ends the sweep draws")
 )
 
 // A result is the score of a limiter on a back end.
@@ -21,6 +21,7 @@ type result struct {
 	backEnd
 	score
 	share float64 // of the best fixed limit's successes
+	items int     // of the job, which is as many as those
 }
 
 // A summary holds the figures of some results.
@@ -31,10 +32,15 @@ type summary struct {
 	muchRefused          float64 // the part of the runs with over 40% refused
 	crowding             float64 // the median, of the back ends that queue
 	meanCrowding         float64
+
+	// The part of the jobs that lose an item. Both leave out outages that outlast the retries, and
+	// the first also leaves out the jobs that chance alone puts at risk.
+	losing, losingOfAll float64
 }
 
 func summarise(results []result) (s summary) {
 	var shares, crowds []float64
+	var jobs, allJobs float64
 	runs := float64(len(results))
 	for _, r := range results {
 		shares = append(shares, r.share)
@@ -45,6 +51,12 @@ func summarise(results []result) (s summary) {
 		if r.refused > 0.4 {
 			s.muchRefused += 1 / runs
 		}
+		if lost := float64(min(r.lost, 1)); !r.hasLongOutage() {
+			s.losingOfAll, allJobs = s.losingOfAll+lost, allJobs+1
+			if !r.losesByChance(r.items) {
+				s.losing, jobs = s.losing+lost, jobs+1
+			}
+		}
 		if r.overload == queues {
 			crowds = append(crowds, r.crowding)
 			s.meanCrowding += (r.crowding - s.meanCrowding) / float64(len(crowds))
@@ -53,6 +65,7 @@ func summarise(results []result) (s summary) {
 	if slices.Sort(crowds); len(crowds) > 0 {
 		s.crowding = crowds[len(crowds)/2]
 	}
+	s.losing, s.losingOfAll = s.losing/max(jobs, 1), s.losingOfAll/max(allJobs, 1)
 	slices.Sort(shares)
 	s.median, s.tenth, s.worst = shares[len(shares)/2], shares[len(shares)/10], shares[0]
 	return s
@@ -60,7 +73,7 @@ func summarise(results []result) (s summary) {
 
 func (s summary) print(name string) {
 	percent := func(share float64) string { return fmt.Sprintf("%.1f%%", 100*share) }
-	printRow(name, fmt.Sprintf("%.2f", s.median), fmt.Sprintf("%.2f", s.tenth), fmt.Sprintf("%.2f", s.worst),
+	printRow(name, percent(s.losing), percent(s.losingOfAll), fmt.Sprintf("%.2f", s.median), fmt.Sprintf("%.2f", s.tenth), fmt.Sprintf("%.2f", s.worst),
 		percent(s.belowHalf), percent(s.refused), percent(s.muchRefused), fmt.Sprintf("%.1f", s.crowding), fmt.Sprintf("%.1f", s.meanCrowding))
 }
 
@@ -81,7 +94,8 @@ func sweep(t *testing.T, contenders []contender) [][]result {
 				best := bestFixed(t, b)
 				for j, c := range contenders {
 					s := run(t, b, c)
-					results[j][i] = result{b, s, s.successes / best}
+					s.lost = lostItems(t, b, int(best), c)
+					results[j][i] = result{b, s, s.successes / best, int(best)}
 				}
 			}
 		})
@@ -99,7 +113,7 @@ func TestSweep(t *testing.T) {
 		contenders = append(contenders, peers...)
 	}
 	results := sweep(t, contenders)
-	printRow("", "median", "10th percentile", "worst", "below half", "refused", "over 40% refused", "median crowding", "mean crowding")
+	printRow("", "lose an item", "with heavy chance", "median", "10th percentile", "worst", "below half", "refused", "over 40% refused", "median crowding", "mean crowding")
 	for i, c := range contenders {
 		summarise(results[i]).print(c.name)
 	}
