@@ -19,19 +19,24 @@ import (
 // A tally counts the attempts that have ended.
 type tally struct{ successes, refusals atomic.Int64 }
 
+// counting returns fn, with its attempts counted.
+func (c *tally) counting(fn work) work {
+	return func(ctx context.Context) error {
+		err := fn(ctx)
+		if err == nil {
+			c.successes.Add(1)
+		} else {
+			c.refusals.Add(1)
+		}
+		return err
+	}
+}
+
 // keepBusy has 100 callers call fn through q, with retries, until stop is called.
 func keepBusy(t *testing.T, q *queue.Queue, fn work) (ended *tally, stop func()) {
 	ended, q = new(tally), q.WithRetry(batch.Backoff(math.MaxInt, 10*time.Millisecond, time.Second))
 	ctx, cancel := context.WithCancel(t.Context())
-	attempt := func(ctx context.Context) error {
-		err := fn(ctx)
-		if err == nil {
-			ended.successes.Add(1)
-		} else {
-			ended.refusals.Add(1)
-		}
-		return err
-	}
+	attempt := ended.counting(fn)
 	var callers sync.WaitGroup
 	for range 100 {
 		callers.Go(func() {
@@ -173,11 +178,11 @@ func TestOneSlowSuccessOpensNoLongGaps(t *testing.T) {
 	})
 }
 
-// tokenBucket returns work that takes that long, and is refused above 300 a second.
-func tokenBucket(latency time.Duration, burst float64) work {
+// tokenBucket returns work that takes that long, and is refused above that rate for each second.
+func tokenBucket(latency time.Duration, rate, burst float64) work {
 	tokens, filled := burst, time.Now()
 	return refusingIf(latency, func() bool {
-		tokens, filled = min(tokens+300*time.Since(filled).Seconds(), burst), time.Now()
+		tokens, filled = min(tokens+rate*time.Since(filled).Seconds(), burst), time.Now()
 		if tokens < 1 {
 			return true
 		}
@@ -191,7 +196,7 @@ func TestTokenBucketIsUsedUpWithFewRefusals(t *testing.T) {
 	for _, latency := range []time.Duration{time.Millisecond, 2 * time.Millisecond, 5 * time.Millisecond, 20 * time.Millisecond, 50 * time.Millisecond, 200 * time.Millisecond} {
 		for _, burst := range []float64{5, 12, 25} {
 			tk.Bubble(t, fmt.Sprint(latency, " burst ", burst), func(t *testing.T) {
-				ended, stop := keepBusy(t, queue.New(256).WithAdaptiveLimit(isBusy), tokenBucket(latency, burst))
+				ended, stop := keepBusy(t, queue.New(256).WithAdaptiveLimit(isBusy), tokenBucket(latency, 300, burst))
 				defer stop()
 				successes, refused := ended.during(20 * time.Second)
 				tk.AtLeast(t, "successes, of the 6,000 that it allows", successes, 5100)

@@ -187,7 +187,8 @@ func ExampleQueue_WithWeight() {
 }
 
 // The back end does not say how many calls it takes at once. The timeout is inside
-// the slot, so that the queue sees it. Some calls will be refused, so it retries.
+// the slot, so that the queue sees it. Some calls will be refused, so it retries, for
+// long enough to outlast a quota of a minute.
 func ExampleQueue_WithAdaptiveLimit() {
 	errBusy := errors.New("503")
 	var calls atomic.Int64
@@ -208,7 +209,7 @@ func ExampleQueue_WithAdaptiveLimit() {
 	overloaded := func(err error) bool { return errors.Is(err, errBusy) || errors.Is(err, context.DeadlineExceeded) }
 
 	const ceiling = 200
-	q := queue.New(ceiling).WithAdaptiveLimit(overloaded).WithRetry(batch.Backoff(8, 100*time.Millisecond, time.Minute))
+	q := queue.New(ceiling).WithAdaptiveLimit(overloaded).WithRetry(batch.Backoff(12, 200*time.Millisecond, time.Minute))
 	client := queue.Wrap(q, batch.Wrap(square, batch.WithTimeout(time.Minute)))
 	fmt.Println(batch.Map(context.Background(), ceiling, batch.Range(8), client))
 	// Output: [0 1 4 9 16 25 36 49] <nil>
