@@ -4,6 +4,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -12,6 +13,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -99,6 +101,26 @@ func tokenBucket(_ context.Context, b *sandbox) (request, error) {
 		}
 	})
 	return func(ctx context.Context, _ int) error { return get(ctx, client, "http://"+address) }, nil
+}
+
+// hanging has the application serve 24 requests at once. One more hangs until its client gives
+// up after half a second, and takes a place until then.
+func hanging(_ context.Context, b *sandbox) (request, error) {
+	const places, timeout = 24, 500 * time.Millisecond
+	var inFlight atomic.Int64
+	client, address := newClient(b), startApplication(b, func(w http.ResponseWriter, r *http.Request) {
+		defer inFlight.Add(-1)
+		if inFlight.Add(1) > places {
+			<-r.Context().Done()
+		} else {
+			application(w, r)
+		}
+	})
+	return func(ctx context.Context, _ int) error {
+		ctx, cancel := context.WithTimeoutCause(ctx, timeout, errRefused)
+		defer cancel()
+		return errors.Join(get(ctx, client, "http://"+address), context.Cause(ctx))
+	}, nil
 }
 
 // application serves any number of requests at once, in 50 ms on average.

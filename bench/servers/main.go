@@ -31,6 +31,9 @@ var (
 // guess is the limit of someone who does not know the server, and the usual ceiling.
 const guess = 256
 
+// enoughAttempts is the most that any item may need, so that the retries which the doc advises lose none.
+const enoughAttempts = 12
+
 // A setup is a server that is configured in one way.
 type setup struct {
 	name    string
@@ -44,6 +47,7 @@ type setup struct {
 var (
 	usualGoal  = score{rate: 0.85, refused: 0.15}
 	strictGoal = score{rate: 0.85, refused: 0.2} // for a server that gives no warning
+	hangGoal   = score{rate: 0.6, refused: 0.05} // each try above the capacity costs a whole timeout
 )
 
 var setups = []setup{
@@ -57,6 +61,7 @@ var setups = []setup{
 	{"HAProxy, `maxconn` 24, `timeout queue` 100 ms", haproxy("default-server maxconn 24"), []int{24, 32, 48}, guess, usualGoal, 0},
 	{"HAProxy, a quota of 400 for each second", haproxy(quota), []int{20, 24, 48}, guess, strictGoal, 0},
 	{"net/http behind `rate.NewLimiter(300, 5)`", tokenBucket, []int{16, 24, 48}, guess, usualGoal, 0},
+	{"net/http that hangs above 24 at once", hanging, []int{16, 20, 24}, guess, hangGoal, 0},
 	{"PostgreSQL, a role with 12 connections", connectionLimit, []int{12, 14, 24}, guess, usualGoal, 0},
 	{"PostgreSQL, 4 hot rows", hotRows, []int{16, 32, 64}, guess, usualGoal, 0},
 }
@@ -73,8 +78,8 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 
-	fmt.Println("| Server | Best fixed limit | Its successes a second | Adaptive: share | Refused | Fixed", fmt.Sprint(guess, ": share"), "| Refused | Goal |")
-	fmt.Println("|---|---|---|---|---|---|---|---|")
+	fmt.Println("| Server | Best fixed limit | Its successes a second | Adaptive: share | Refused | Most attempts | Fixed", fmt.Sprint(guess, ": share"), "| Refused | Goal |")
+	fmt.Println("|---|---|---|---|---|---|---|---|---|")
 	var failures error
 	for _, s := range chosen {
 		if err := s.compare(ctx); err != nil && ctx.Err() == nil {
@@ -125,13 +130,13 @@ func (s setup) compare(ctx context.Context) error {
 	byRate := func(a, b score) int { return cmp.Compare(a.rate, b.rate) }
 	best, ours := slices.MaxFunc(fixed, byRate), slices.MinFunc(adaptive, byRate)
 	for _, run := range adaptive {
-		ours.refused = max(ours.refused, run.refused)
+		ours.refused, ours.attempts = max(ours.refused, run.refused), max(ours.attempts, run.attempts)
 	}
 	verdict := "met"
-	if !(ours.rate/best.rate >= s.goal.rate && ours.refused <= s.goal.refused) {
+	if !(ours.rate/best.rate >= s.goal.rate && ours.refused <= s.goal.refused && ours.attempts <= enoughAttempts) {
 		verdict = "**missed**"
 	}
-	fmt.Printf("| %s | %.0f | %.0f | **%.2f** | %.0f%% | %.2f | %.0f%% | %s |\n", s.name, best.limit, best.rate,
-		ours.rate/best.rate, 100*ours.refused, guessed.rate/best.rate, 100*guessed.refused, verdict)
+	fmt.Printf("| %s | %.0f | %.0f | **%.2f** | %.0f%% | %d | %.2f | %.0f%% | %s |\n", s.name, best.limit, best.rate,
+		ours.rate/best.rate, 100*ours.refused, ours.attempts, guessed.rate/best.rate, 100*guessed.refused, verdict)
 	return nil
 }

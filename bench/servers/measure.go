@@ -5,6 +5,7 @@ package main
 import (
 	"context"
 	"errors"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -26,9 +27,12 @@ const (
 	requestTimeout = 30 * time.Second
 )
 
-// A score holds successes per second, the share of attempts that were refused, and the
-// mean of the limit in force.
-type score struct{ rate, refused, limit float64 }
+// A score holds successes per second, the share of attempts that were refused, the
+// mean of the limit in force, and the most attempts that an item needed.
+type score struct {
+	rate, refused, limit float64
+	attempts             int
+}
 
 // measure sends requests through q for that long, and counts the answers that come in time.
 func measure(ctx context.Context, q *queue.Queue, send request, length time.Duration) (score, error) {
@@ -51,7 +55,12 @@ func measure(ctx context.Context, q *queue.Queue, send request, length time.Dura
 		return struct{}{}, err
 	}
 	backoff := batch.Backoff(maxAttempts, 10*time.Millisecond, time.Second)
+	var mu sync.Mutex
+	attempts := 1
 	policy := func(attempt int, err error) (time.Duration, bool) {
+		mu.Lock()
+		defer mu.Unlock()
+		attempts = max(attempts, attempt+1)
 		wait, retry := backoff(attempt, err)
 		return wait, retry && isRefusal(err)
 	}
@@ -64,5 +73,5 @@ func measure(ctx context.Context, q *queue.Queue, send request, length time.Dura
 	seconds := min(time.Since(start), length).Seconds()
 	time.Sleep(250 * time.Millisecond) // a rate limit's bucket fills again
 	good, bad := float64(successes.Load()), float64(refusals.Load())
-	return score{good / seconds, bad / max(good+bad, 1), float64(limits.Load()) / max(good, 1)}, nil
+	return score{good / seconds, bad / max(good+bad, 1), float64(limits.Load()) / max(good, 1), attempts}, nil
 }
