@@ -415,6 +415,13 @@ func TestWaitsOwnErrorFailsAtOnce(t *testing.T) {
 			defer cancel()
 			return fmt.Errorf("%w: would exceed context deadline", tk.ErrBoom)
 		}, 0},
+		{"derives twice, for a deadline of its own", func(ctx context.Context) error {
+			ctx, cancel := context.WithCancel(context.WithValue(ctx, t, 0))
+			defer cancel()
+			_, cancel = context.WithTimeout(ctx, time.Second)
+			defer cancel()
+			return fmt.Errorf("%w: would exceed context deadline", tk.ErrBoom)
+		}, 0},
 		{"cancels its own deadline later", func(ctx context.Context) error {
 			_, cancel := context.WithTimeout(ctx, time.Second)
 			time.AfterFunc(time.Second, cancel)

@@ -35,6 +35,8 @@ func (l hostLimiter) RoundTrip(req *http.Request) (*http.Response, error) {
 		release(err)
 	case resp.StatusCode == http.StatusTooManyRequests:
 		release(errTooManyRequests)
+	case req.Method == http.MethodHead, resp.Body == http.NoBody:
+		release(nil) // callers often leave an empty body unclosed
 	case resp.StatusCode == http.StatusSwitchingProtocols:
 		release(nil) // its body is a connection to write to, which a wrapper would hide
 	default:

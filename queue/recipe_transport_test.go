@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -87,4 +88,23 @@ func TestTransportClosesTheBodyOfARequestThatIsDropped(t *testing.T) {
 	_, err := hostLimiter{queue.PerKey[string](queue.New(1), 1), nil}.RoundTrip(req)
 	tk.Is(t, err, queue.ErrDropped, context.Canceled)
 	tk.Equal(t, "closes", body.closes, 1)
+}
+
+func TestTransportHoldsNoSlotForAnEmptyBody(t *testing.T) {
+	q := queue.New(1)
+	client := &http.Client{Transport: hostLimiter{queue.PerKey[string](q, 1), statusTransport(func() int { return http.StatusNoContent })}}
+	_, err := client.Get("http://api.example/")
+	tk.Is(t, err, nil)
+	tk.Equal(t, "running", q.Stats().Running, 0)
+}
+
+func TestTimeoutInTheLineOfTheTransportIsATimeout(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := queue.New(1)
+		q.Pause()
+		req, _ := http.NewRequestWithContext(endsAfter(t, time.Second), http.MethodGet, "http://api.example/", nil)
+		_, err := (&http.Client{Transport: hostLimiter{queue.PerKey[string](q, 1), nil}}).Do(req)
+		tk.Equal(t, "IsTimeout", os.IsTimeout(err), true)
+		time.Sleep(time.Hour)
+	})
 }

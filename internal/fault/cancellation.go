@@ -71,6 +71,8 @@ func (e end) isFailure(err error) (failed bool) {
 		switch own := err.(type) {
 		case *batch.ItemError, *batch.PanicError:
 			failed = true
+		case interface{ ContextCause() error }: // a call that a queue has dropped
+			failed = e.isFailure(own.ContextCause())
 		case interface{ CutOff() bool }:
 			if own.CutOff() {
 				failed = e.isFailure(unwrap(err)[0])
