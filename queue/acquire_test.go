@@ -90,3 +90,22 @@ func TestPanicOfOverloadedFreesTheSlotAndReachesTheCallerOfRelease(t *testing.T)
 	release(tk.ErrBoom)
 	tk.Equal(t, "stats", q.Stats(), queue.Stats{Limit: 1})
 }
+
+func TestWaitHearsOfTheReleaseOfASlotThatWasFree(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q, start := queue.New(1), time.Now()
+		release := acquire(t, t.Context(), q)
+		time.AfterFunc(time.Minute, func() { release(nil) })
+		tk.Is(t, q.Wait(t.Context()), nil)
+		tk.Equal(t, "time", time.Since(start), time.Minute)
+	})
+}
+
+func TestPlainCallKeepsToALimitThatOthersHaveTaught(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := queue.New(64)
+		defer acquire(t, t.Context(), q.WithAdaptiveLimit(isBusy).WithWeight(2))(nil)
+		_, err := q.WithMaxWaiting(0).WithWeight(32).Acquire(t.Context())
+		tk.Is(t, err, queue.ErrFull)
+	})
+}

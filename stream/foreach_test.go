@@ -140,3 +140,21 @@ func TestCallThatWatchesTheCallersContextNeverReachesForEach(t *testing.T) {
 		})
 	}
 }
+
+func TestForEachCallsFnOnAnItemThatComesAfterTheEnd(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var g tk.Gauge
+		src := func(ctx context.Context, yield func(int) bool) error {
+			yield(0)
+			time.Sleep(time.Hour)
+			tk.Equal(t, "yield", yield(1), false)
+			return nil
+		}
+		tk.Is(t, stream.ForEach(t.Context(), 2, src, func(context.Context, int) error {
+			defer g.Enter()()
+			time.Sleep(time.Second)
+			return tk.ErrBoom
+		}), tk.ErrBoom)
+		tk.Equal(t, "calls", g.Calls(), 2)
+	})
+}
