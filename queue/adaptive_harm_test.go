@@ -170,16 +170,27 @@ func TestGapsThatSuitedSlowCallsDoNotHoldBackQuickOnes(t *testing.T) {
 
 func TestClientsThatShareABackEndAreSeldomRefused(t *testing.T) {
 	eachSize(t, func(t *testing.T, s *sizes) {
-		const items = 1000 // for each client
-		clients, capacity, latency := s.between(4, 8), s.between(20, 40), s.millis(50, 500)
+		const rounds = 200
+		capacity, latency := s.between(20, 40), s.millis(50, 500)
 		var ended tally
-		fn, start := ended.counting(workers(s, capacity, latency, latency/20)), time.Now()
-		var jobs sync.WaitGroup
-		for range clients {
-			jobs.Go(func() { runJob(t, queue.New(64).WithAdaptiveLimit(isBusy).WithRetry(tenAttempts), items, fn) })
+		fn := ended.counting(workers(s, capacity, latency, latency/20))
+		for range s.between(4, 8) {
+			_, stop := keepBusy(t, queue.New(64).WithAdaptiveLimit(isBusy), fn)
+			defer stop()
 		}
-		jobs.Wait()
-		tk.AtMost(t, "refusals", ended.refusals.Load(), ended.successes.Load()/6)
-		tk.AtMost(t, "time", time.Since(start), time.Duration(clients*items)*latency/time.Duration(capacity)*3/2)
+		successes, refused := ended.during(rounds * latency)
+		tk.AtLeast(t, "share of the capacity", float64(successes)/float64(rounds*capacity), 0.85)
+		tk.AtMost(t, "share refused", refused, 0.15)
+	})
+}
+
+func TestOutageOfAnEarlierJobDoesNotHoldTheLimitDown(t *testing.T) {
+	eachSize(t, func(t *testing.T, s *sizes) {
+		q := queue.New(50).WithAdaptiveLimit(isBusy).WithRetry(tenAttempts)
+		var calls int
+		back := time.Now().Add(s.millis(20_000, 45_000))
+		runJob(t, q, 20, refusingIf(100*time.Millisecond, func() bool { calls++; return calls > 10 && time.Now().Before(back) }))
+		took, _ := runJob(t, q, 5000, sleep(100*time.Millisecond))
+		tk.AtMost(t, "time for 100 rounds at the ceiling", took, 15*time.Second)
 	})
 }

@@ -253,6 +253,17 @@ func TestControllerIgnoresCacheHits(t *testing.T) {
 	}
 }
 
+// A lock that is not fair lets some calls through at once and keeps others for long.
+// While the limit rises, the slow ones that end are those that began at a low load.
+func TestSlowCallsCountAtTheLoadThatTheyMet(t *testing.T) {
+	c := newRig(10)
+	for range 200 {
+		c.Observe(Outcome{Start: c.Begin(10, 0), Now: time.Duration(c.limit * float64(usual)), OthersWait: true})
+	}
+	slope, _ := c.latency.trend.slope()
+	within(t, "slope of the latency", slope, maxLatencySlope, 3)
+}
+
 func rises(t trend, least float64) bool {
 	slope, stdErr := t.slope()
 	return slope > max(least, 2*stdErr)

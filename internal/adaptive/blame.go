@@ -97,17 +97,19 @@ type latency struct {
 
 // add takes in a success, if it is part of a backlog. Only there does the limit set the load.
 // At other times slower calls raise the load, which would pass for the reverse.
-func (l *latency) add(o Outcome, took, endOfNextRound, memory float64) {
+func (l *latency) add(o Outcome, took, starts, limit, memory float64) {
 	if o.OthersWait { // each rise empties a short line, so the backlog lasts a round trip more
-		l.backlogEnd = endOfNextRound
+		l.backlogEnd = starts + limit
 	}
 	// A sudden jump is a call of another kind, such as the first after some cache hits.
 	// In one series with those, it would make any rise of the limit look guilty.
 	if l.trend.isFarAbove(math.Log(took)) {
 		l.trend.n = 0
 	}
+	// It counts at the load halfway through it. While the limit rises, the slow calls that
+	// end are those that began at a low load, which would hide the slope.
 	if o.Start.number <= l.backlogEnd {
-		l.trend.add(math.Log(o.Start.load), math.Log(took), memory)
+		l.trend.add(math.Log(o.Start.load*limit)/2, math.Log(took), memory)
 	}
 }
 

@@ -29,8 +29,7 @@ type timing struct {
 
 	// A stall is only a guess that the calls which run are very long ones. So the room
 	// that it makes is taken back at a cut, or when one of those calls ends.
-	patience        float64
-	room, stalledAt float64 // in calls, and the starts at the time
+	patience, room, stalledAt float64 // the room is in calls, and was made after that many starts
 }
 
 var firstTiming = timing{usualTime: guessedTime, lastTime: guessedTime, longestGap: maxGap, patience: firstStall}
