@@ -14,8 +14,8 @@ import "github.com/batch/batch/queue/internal/scheduler"
 // It finds the limit by sometimes passing it, so it needs [Queue.WithRetry]. Twelve attempts,
 // as in batch.Backoff(12, 200*time.Millisecond, time.Minute), outlast a quota of a minute.
 //
-// After an outage or a hang, the limit stays lower for a while. If 30% of the calls are
-// refused at any load, that costs a little speed. From about 40%, the limit may fall far.
+// After an outage or a hang, the limit stays lower for a while. Refusals that come by
+// chance cost it some speed, and if they are over a third of the calls it may fall very low.
 // It knows only what its own process sees. How it steers may change between releases.
 //
 // A fixed limit is better if you know the number, if refusals are costly or get you
