@@ -1,6 +1,6 @@
 //go:build unix
 
-// Servers measures the adaptive limit against real nginx, HAProxy and PostgreSQL servers,
+// Servers measures the adaptive limit against real nginx, HAProxy, net/http and PostgreSQL servers,
 // beside fixed limits. It starts each on loopback from a temporary folder, and stops it.
 package main
 

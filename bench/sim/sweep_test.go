@@ -10,10 +10,12 @@ import (
 	"testing"
 )
 
+const usualCount = 130
+
 var (
 	report = flag.Bool("report", false, "run the peers too, print the tables, and draw the chart")
 	seed   = flag.Uint64("seed", 0, "the first seed; those below 2,800 were used for tuning")
-	count  = flag.Int("backends", 130, "how many back ends the sweep draws")
+	count  = flag.Int("backends", usualCount, "how many back ends the sweep draws")
 )
 
 // A result is the score of a limiter on a back end.
@@ -120,8 +122,11 @@ func TestSweep(t *testing.T) {
 	for o := range overloads {
 		summarise(slices.DeleteFunc(slices.Clone(results[0]), func(r result) bool { return r.overload != o })).print(o.String())
 	}
-	// These bounds are not the goals. They catch a change for the worse, and leave room for the luck of 140 back ends.
-	if s := summarise(results[0]); s.median < 0.88 || s.tenth < 0.53 || s.belowHalf > 0.08 || s.refused > 0.12 || s.muchRefused > 0.12 || s.crowding > 3.5 {
+	// These bounds are not the goals. They catch a change for the worse, and leave room for luck,
+	// on the back ends that are drawn by default.
+	s := summarise(results[0])
+	worse := s.losing > 0.04 || s.median < 0.88 || s.tenth < 0.53 || s.belowHalf > 0.08 || s.refused > 0.08 || s.muchRefused > 0.04 || s.crowding > 3.5
+	if worse && *seed == 0 && *count == usualCount {
 		t.Errorf("the adaptive limit has got worse: %+v", s)
 	}
 }
