@@ -194,3 +194,68 @@ func TestOutageOfAnEarlierJobDoesNotHoldTheLimitDown(t *testing.T) {
 		tk.AtMost(t, "time for 100 rounds at the ceiling", took, 15*time.Second)
 	})
 }
+
+func TestChanceTimeoutsThatFillEverySlotAreNoHang(t *testing.T) {
+	eachSize(t, func(t *testing.T, s *sizes) {
+		const items, ceiling, timeout = 5000, 64, 10 * time.Second
+		q := queue.New(ceiling).WithAdaptiveLimit(isBusy).WithRetry(tenAttempts)
+		took, _ := runJob(t, q, items, func(context.Context) error {
+			if s.between(1, 10) == 1 {
+				time.Sleep(timeout)
+				return errBusy
+			}
+			time.Sleep(s.about(100 * time.Millisecond))
+			return nil
+		})
+		tk.AtMost(t, "time", took, 10*time.Minute) // the timeouts alone fill the ceiling for a minute and a half
+	})
+}
+
+func TestTroubleOfAnEarlierJobDoesNotSlowTheNext(t *testing.T) {
+	healthy := func(context.Context) error { time.Sleep(100 * time.Millisecond); return nil }
+	for name, earlier := range map[string]func(*testing.T, *queue.Queue){
+		"one timeout": func(t *testing.T, q *queue.Queue) {
+			var calls atomic.Int64
+			runJob(t, q, 2, func(ctx context.Context) error {
+				if calls.Add(1) == 2 {
+					time.Sleep(30 * time.Second)
+					return errBusy
+				}
+				return healthy(ctx)
+			})
+		},
+		"a limit below 1, a while ago": func(t *testing.T, q *queue.Queue) {
+			var calls atomic.Int64
+			timeBacklog(t, q, 60, func(context.Context) error {
+				if time.Sleep(10 * time.Millisecond); calls.Add(1)%4 != 0 {
+					return errBusy
+				}
+				return nil
+			})
+			time.Sleep(2 * time.Minute)
+		},
+	} {
+		tk.Bubble(t, name, func(t *testing.T) {
+			q := queue.New(64).WithAdaptiveLimit(isBusy).WithRetry(tenAttempts)
+			earlier(t, q)
+			took, _ := runJob(t, q, 2000, healthy)
+			tk.AtMost(t, "time", took, 10*time.Second) // 3.2 s at the ceiling
+		})
+	}
+}
+
+func TestPauseDoesNotLowerTheHoldAfterALaterOutage(t *testing.T) {
+	eachSize(t, func(t *testing.T, s *sizes) {
+		const pause = 10 * time.Minute
+		q, start := queue.New(64).WithAdaptiveLimit(isBusy).WithRetry(tenAttempts), time.Now()
+		time.AfterFunc(2*time.Second, func() { time.AfterFunc(pause, q.Pause()) })
+		took, _ := runJob(t, q, 8000, func(context.Context) error {
+			if at := time.Since(start) - pause; 5*time.Second < at && at < 8*time.Second {
+				return errBusy
+			}
+			time.Sleep(s.about(100 * time.Millisecond))
+			return nil
+		})
+		tk.AtMost(t, "time beside the pause", took-pause, 30*time.Second)
+	})
+}

@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -58,7 +59,8 @@ func newSnapshot(l scheduler.Level) Snapshot {
 	for _, key := range l.Keys {
 		s.Keys = append(s.Keys, newSnapshot(key))
 	}
-	slices.SortFunc(s.Keys, func(a, b Snapshot) int { return strings.Compare(a.Key, b.Key) })
+	// Keys of two families can print alike.
+	slices.SortFunc(s.Keys, func(a, b Snapshot) int { return cmp.Or(cmp.Compare(a.Key, b.Key), a.Limit-b.Limit) })
 	return s
 }
 

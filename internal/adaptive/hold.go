@@ -3,7 +3,7 @@ package adaptive
 import "math"
 
 const (
-	// In usual latencies. A refusal is a hang if it took the first, with no success meanwhile.
+	// In usual latencies. A hang lasts at least the first, and stops all successes within that time.
 	// There is a silence if no call that starts within the second succeeds.
 	hangRounds, silentRounds = 6, 3
 
@@ -46,8 +46,8 @@ func (h *hold) succeeded(s Start, now, limit, usualTime float64) float64 {
 			h.level, h.from, h.length, h.work = limit, now, length, 0
 		}
 	}
-	if h.work == 0 {
-		h.since = s.at
+	if h.work == 0 || s.at-h.lastSuccess > 2*maxSilence { // a long pause says nothing of what is served
+		h.work, h.since = 0, s.at
 	}
 	if h.work, h.lastSuccess = h.work+now-s.at, now; s.number > h.newest.number {
 		h.newest = s
