@@ -147,9 +147,11 @@ func everyItemIsDeliveredOrReportedOnce(t *testing.T, seed uint64, unit time.Dur
 
 func TestEveryItemIsDeliveredOrReportedOnce(t *testing.T) {
 	answers := map[string]int{}
+	restore := tk.OneThreadUnderRace()
 	for seed := range uint64(1500) {
 		synctest.Test(t, func(t *testing.T) { everyItemIsDeliveredOrReportedOnce(t, seed, time.Second, answers) })
 	}
+	restore()
 	for seed := range uint64(150) { // a fake clock hides races
 		everyItemIsDeliveredOrReportedOnce(t, seed, 20*time.Microsecond, answers)
 	}

@@ -125,6 +125,7 @@ func (c *chain) addHandWritten(maySwallow bool) {
 }
 
 func TestRandomChainsLoseNothingInSilence(t *testing.T) {
+	defer tk.OneThreadUnderRace()()
 	const jobs = 24
 	stoppedHalfway, toldOfALoss, failed := 0, 0, 0
 	for seed := range uint64(4000) {

@@ -9,6 +9,8 @@ import (
 	"io/fs"
 	"math/rand/v2"
 	"runtime"
+	"runtime/debug"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -98,6 +100,16 @@ var Joins = map[string]func(a, b error) error{
 // Bubble runs f as a subtest on a fake clock.
 func Bubble(t *testing.T, name string, f func(*testing.T)) {
 	t.Run(name, func(t *testing.T) { synctest.Test(t, f) })
+}
+
+// OneThreadUnderRace is for a test with thousands of bubbles. On two threads, their timers
+// can crash the race detector itself.
+func OneThreadUnderRace() (restore func()) {
+	before := runtime.GOMAXPROCS(0)
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		runtime.GOMAXPROCS(1)
+	}
+	return func() { runtime.GOMAXPROCS(before) }
 }
 
 // Sleep waits for d, or returns the error of ctx as soon as that is done.
