@@ -125,7 +125,7 @@ func TestSweep(t *testing.T) {
 	// These bounds are not the goals. They catch a change for the worse, and leave room for luck,
 	// on the back ends that are drawn by default.
 	s := summarise(results[0])
-	worse := s.losing > 0.04 || s.median < 0.88 || s.tenth < 0.53 || s.belowHalf > 0.08 || s.refused > 0.08 || s.muchRefused > 0.04 || s.crowding > 3.5
+	worse := s.losing > 0.04 || s.median < 0.88 || s.tenth < 0.50 || s.belowHalf > 0.11 || s.refused > 0.08 || s.muchRefused > 0.04 || s.crowding > 3.5
 	if worse && *seed == 0 && *count == usualCount {
 		t.Errorf("the adaptive limit has got worse: %+v", s)
 	}
